@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
+from reinstate._engine import host
 from reinstate._engine.prefix import LayerShape
 from reinstate._errors import InputError
 
@@ -21,7 +21,7 @@ _HEADROOM = 1.5  # for fragmentation and the kernels' workspaces
 def free_bytes(device: torch.device) -> int:
     """What this process can still allocate, under its cap if it has one."""
     if device.type != "cuda":
-        return int(psutil.virtual_memory().available)
+        return host.free_bytes()
     free, total = torch.cuda.mem_get_info(device)
     cap = int(torch.cuda.get_per_process_memory_fraction(device) * total)
     return min(free + torch.cuda.memory_reserved(device), cap) - torch.cuda.memory_allocated(device)
@@ -68,7 +68,9 @@ def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token:
         spread = np.linspace(len(layers) - 1, 0, len(layers) - resident).round().astype(int)
         streamed.update(layers[index] for index in spread)
     on_host = [shape for layer, shape in enumerate(shapes) if layer in streamed or shape.device.type != "cuda"]
-    needed = tokens * sum(shape.bytes_per_token for shape in on_host) + _FEWEST_TOKENS * bytes_per_token
+    needed = sum(shape.host_bytes(tokens) for shape in on_host) + _FEWEST_TOKENS * bytes_per_token
+    if needed > host.free_bytes():
+        host.release_pinned()  # an earlier document's
     _require(needed, free_bytes(torch.device("cpu")), "host memory", tokens)
     return streamed
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from reinstate._engine.host import pinned_bytes
+
 
 @dataclass(frozen=True)
 class LayerShape:
@@ -21,6 +23,10 @@ class LayerShape:
     @property
     def bytes_per_token(self) -> int:
         return self.key_heads * (self.key_dim + self.value_dim) * self.dtype.itemsize
+
+    def host_bytes(self, tokens: int) -> int:
+        sizes = [tokens * self.key_heads * dim * self.dtype.itemsize for dim in (self.key_dim, self.value_dim)]
+        return sum(map(pinned_bytes, sizes) if self.device.type == "cuda" else sizes)
 
     def allocate(self, tokens: int, on_host: bool = False) -> list[Tensor]:
         """Keys and values, [tokens, H, D] each. Tokens come first, so that any run of them is contiguous."""

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import psutil
 import torch
 from accelerate import infer_auto_device_map
 from accelerate.utils import get_balanced_memory
 
-from reinstate._engine import budget
+from reinstate._engine import budget, host
 from reinstate._engine.budget import GIB
 from reinstate._errors import InputError
 from reinstate._models.blueprint import Blueprint
@@ -42,7 +41,7 @@ def choose_dtype(blueprint: Blueprint, dtype: str, device: torch.device) -> str:
             raise InputError(f"There is no dtype {dtype!r}. Choose auto or one of {', '.join(DTYPES)}.")
         return dtype
     if device.type == "cpu":
-        return "float32" if 4 * blueprint.parameters < 0.7 * psutil.virtual_memory().total else "bfloat16"
+        return "float32" if 4 * blueprint.parameters < 0.7 * host.total_bytes() else "bfloat16"
     saved = str(blueprint.config.dtype or blueprint.text_config.dtype or "float32").removeprefix("torch.")
     if saved == "float16" or (saved == "float32" and 4 * blueprint.parameters < 2 * GIB):
         return saved
@@ -53,10 +52,10 @@ def choose_dtype(blueprint: Blueprint, dtype: str, device: torch.device) -> str:
 def place(blueprint: Blueprint, dtype: torch.dtype, allowed: list[torch.device]) -> DeviceMap:
     """One device if it also has room for a long prefix; else layers spread evenly; host memory last."""
     weights = blueprint.parameters * dtype.itemsize
-    host = budget.free_bytes(torch.device("cpu"))
+    on_host = host.free_bytes()
     if allowed[0].type == "cpu":
-        if weights > host:
-            raise _too_large(blueprint, weights, host)
+        if weights > on_host:
+            raise _too_large(blueprint, weights, on_host)
         return {"": "cpu"}
     working = budget.working_bytes(budget.working_bytes_per_token(blueprint.text_config, dtype))
     tokens = min(blueprint.context or _TYPICAL_TOKENS, _TYPICAL_TOKENS)
@@ -68,12 +67,12 @@ def place(blueprint: Blueprint, dtype: torch.dtype, allowed: list[torch.device])
         return {"": roomiest}
     skeleton = blueprint.skeleton(dtype)
     whole = list(skeleton._no_split_modules or ())
-    limits = room | {"cpu": host}
+    limits = room | {"cpu": on_host}
     if len(allowed) > 1 and weights < sum(room.values()):
         limits = get_balanced_memory(skeleton, limits, whole)
     device_map = dict(infer_auto_device_map(skeleton, limits, whole))
     if "disk" in device_map.values():
-        raise _too_large(blueprint, weights, sum(room.values()) + host)
+        raise _too_large(blueprint, weights, sum(room.values()) + on_host)
     return device_map
 
 
