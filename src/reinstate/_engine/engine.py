@@ -12,6 +12,7 @@ from torch import Tensor
 from reinstate._engine import budget, patches, rope
 from reinstate._engine.anatomy import examine
 from reinstate._engine.contract import IMPLEMENTATION, STATE_ARGUMENT
+from reinstate._engine.fusions import Fusions
 from reinstate._engine.hooks import Gains
 from reinstate._engine.passes import Batch, Finished, Hook, Pass
 from reinstate._engine.plain import Attended, Part
@@ -45,7 +46,7 @@ class Engine:
         self.rotary = rope.rotary_modules(model)
         self.shortcuts = self.anatomy.layers is not None  # start at a layer; skip the last layer's other tokens
         self.batch_tokens: int | None = None  # None: as many as fit
-        self._norms = patches.fusable_norms(model)
+        self._fusions = Fusions(model, self.shapes[0])
         self._bytes_per_token = budget.working_bytes_per_token(self.config, self.shapes[0].dtype)
         self._known_to_overflow: dict[int, int] = {}  # by bytes per token
 
@@ -156,8 +157,7 @@ class Engine:
         with ExitStack() as stack:
             stack.enter_context(patches.running_with(self.model, IMPLEMENTATION))
             stack.enter_context(rope.adjusted(self.rotary, prefix.rope, horizon))
-            for norm, epsilon in self._norms:
-                stack.enter_context(patches.fused_norm(norm, epsilon))
+            stack.enter_context(self._fusions.applied())
             yield
 
     def _forward(self, state: Pass, checkpoint: _Checkpoint | None = None) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, rms_norm
+from torch.nn.functional import linear
 
 from reinstate._engine.passes import Batch
 
@@ -47,14 +47,18 @@ def running_with(model: nn.Module, implementation: str | None) -> Iterator[None]
         yield
 
 
-def _computing(module: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
+def computation(module: nn.Module) -> Callable[..., Any]:
+    return getattr(module, "_old_forward", module.forward)
+
+
+def computing(module: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
     """Replaces what a module computes, inside accelerate's wrapper, which brings offloaded weights in."""
     return replaced(module, "_old_forward" if hasattr(module, "_hf_hook") else "forward", forward)
 
 
 def last_logits_in_fp32(head: nn.Module, batch: Batch) -> AbstractContextManager[None]:
     """The output head sees last tokens only, and gives fp32, so the family's own cap or scale runs in fp32 too."""
-    original = getattr(head, "_old_forward", head.forward)
+    original = computation(head)
 
     def forward(hidden: Tensor) -> Tensor:
         last = hidden[batch.last_tokens(hidden.device)][:, None]  # [B, 1, hidden]
@@ -69,7 +73,7 @@ def last_logits_in_fp32(head: nn.Module, batch: Batch) -> AbstractContextManager
             logits = logits + (rounded - rounded.detach())
         return logits
 
-    return _computing(head, forward)
+    return computing(head, forward)
 
 
 @contextmanager
@@ -80,30 +84,3 @@ def skipping(layers: Sequence[nn.Module], output: Any) -> Iterator[None]:
         for layer in layers:
             stack.enter_context(replaced(layer, "forward", lambda *_, **__: fresh))
         yield
-
-
-def fusable_norms(model: nn.Module) -> list[tuple[nn.Module, float]]:
-    """The GPU's norms that behave as torch's one-kernel RMS norm does, with their epsilon."""
-    found = []
-    for module in model.modules():
-        weight = getattr(module, "weight", None)
-        epsilon = getattr(module, "variance_epsilon", None)
-        plain_norm = type(module).__name__.endswith("RMSNorm") and isinstance(epsilon, float)
-        if not (plain_norm and isinstance(weight, Tensor) and weight.is_cuda and weight.ndim == 1):
-            continue
-        sample = torch.linspace(-1, 2, 2 * len(weight), device=weight.device).view(1, 2, -1).to(weight.dtype)
-        with torch.no_grad():
-            if torch.allclose(module(sample), rms_norm(sample, weight.shape, weight, epsilon), rtol=0.02, atol=1e-4):
-                found.append((module, epsilon))
-    return found  # type: ignore[return-value]
-
-
-def fused_norm(module: Any, epsilon: float) -> AbstractContextManager[None]:
-    original = getattr(module, "_old_forward", module.forward)
-
-    def forward(hidden: Tensor) -> Tensor:
-        if hidden.dtype != module.weight.dtype:
-            return original(hidden)
-        return rms_norm(hidden, module.weight.shape, module.weight, epsilon)
-
-    return _computing(module, forward)
