@@ -153,6 +153,18 @@ def test_keys_that_are_cut_at_a_whole_tile_give_the_same_answers_and_gradients(m
     assert 128 in sizes
 
 
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.integers(1, 70_000), st.integers(1, 64), st.integers(1, 160))
+def test_rounding_the_queries_up_drops_none_and_starts_no_further_wave(queries, heads, processors):
+    def waves(count):
+        return len(range(0, len(range(0, count, 128)) * heads, processors))
+
+    end = kernels._end_of_wave(queries, heads, processors)
+    rounded = kernels._rounded_up(torch.empty(1, 1, queries, 1), end).shape[2]
+    assert queries <= rounded < queries + 512
+    assert waves(queries) == waves(rounded) == waves(end) < waves(end + 1)
+
+
 def test_a_kernel_that_is_wrong_is_dropped_aloud(monkeypatch):
     model, start, right = tiny_model("llama"), tokens(30), kernels._cpu
     monkeypatch.setitem(kernels._FORWARD, "cpu", lambda *a, **k: (right(*a, **k)[0], right(*a, **k)[1] * 2))

@@ -50,7 +50,7 @@ def test_bf16_errs_at_most_twice_as_much_as_transformers_own():
     assert errors["reinstate"] <= 2 * errors["transformers"]
 
 
-@pytest.mark.parametrize(("batch", "length", "keys"), [(3, 170, 700), (9, 171, 5003), (1, 2500, 4096)])
+@pytest.mark.parametrize(("batch", "length", "keys"), [(3, 170, 700), (9, 171, 5003), (1, 2500, 4096), (12, 175, 2100)])
 def test_half_precision_kernels_match_plain_attention_forward_and_backward(batch, length, keys):
     generator, rule = torch.Generator().manual_seed(0), plain.Rule(128**-0.5)
     shapes = [(batch, length, 2, 4, 128)] * 2 + [(batch, length, 2, 128)] * 2 + [(1, keys, 2, 128)] * 2
@@ -91,7 +91,6 @@ def test_under_a_cap_the_prefix_streams_and_the_margins_stay():
 
 
 def test_weights_in_host_memory_give_the_same_answers(tmp_path):
-
     tiny_model("llama").save_pretrained(tmp_path)
     tokenizer().save_pretrained(tmp_path)
     places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm"], 0)

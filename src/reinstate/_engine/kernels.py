@@ -5,6 +5,7 @@ All tensors here are [batch, heads, tokens, head_dim], with as many key heads as
 """
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 
@@ -18,7 +19,7 @@ Kernel = Callable[..., tuple[Tensor, ...]]
 
 _aten = torch.ops.aten
 _CUDNN_FROM = 2048  # queries and keys; flash is quicker below
-_CUDNN_TILE = 128  # keys; with a ragged last tile, cuDNN masks every tile
+_CUDNN_TILE = 128  # queries, and keys; with a ragged last tile of keys, cuDNN masks every tile
 _CUDNN_STEP = 512  # cuDNN builds a plan for each new shape, so lengths are rounded up to this
 
 
@@ -47,16 +48,25 @@ def _efficient(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> t
     return output, lse[..., : q.shape[2]]
 
 
-def _rounded_up(tensor: Tensor) -> Tensor:
+def _rounded_up(tensor: Tensor, most: int | None = None) -> Tensor:
     extra = -tensor.shape[2] % _CUDNN_STEP
+    extra = extra if most is None else min(extra, most - tensor.shape[2])
     return pad(tensor, (0, 0, 0, extra)) if extra else tensor
+
+
+def _end_of_wave(queries: int, heads: int, processors: int) -> int:
+    """The most queries that take no longer than these. Each processor takes one head's tile at a time."""
+    waves = math.ceil(math.ceil(queries / _CUDNN_TILE) * heads / processors)
+    return waves * processors // heads * _CUDNN_TILE
 
 
 def _cudnn(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, ...]:
     length = q.shape[2]
-    q = _rounded_up(q)
     if causal:  # only the added queries can see the added keys
-        k, v = _rounded_up(k), _rounded_up(v)
+        q, k, v = _rounded_up(q), _rounded_up(k), _rounded_up(v)
+    else:
+        processors = torch.cuda.get_device_properties(q.device).multi_processor_count
+        q = _rounded_up(q, _end_of_wave(length, q.shape[0] * q.shape[1], processors))
     output, lse = _aten._scaled_dot_product_cudnn_attention(q, k, v, None, True, 0.0, causal, scale=scale)[:2]
     return output[:, :, :length], lse.reshape(q.shape[:3])[:, :, :length]
 
