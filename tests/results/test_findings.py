@@ -4,7 +4,7 @@ import pytest
 from analysis.simulate import draw_pairs, trials_table
 
 from reinstate._results import summarize
-from reinstate._results.wording import number, why_untestable
+from reinstate._results.wording import number, share, share_with_interval, why_untestable
 from results.runs import TOP, answers, edit, new_run, write_localization, write_readout, write_sweep
 
 STARTS, BINS = draw_pairs(np.random.default_rng(0), 400, words=30000)
@@ -110,3 +110,16 @@ def test_a_limit_is_never_rounded_onto_chance_or_zero():
 def test_a_high_accuracy_on_few_pairs_is_not_called_chance():
     assert "not clearly above chance" in why_untestable({"value": 0.9, "low": 0.47, "high": 1.0})
     assert "at chance" in why_untestable({"value": 0.54, "low": 0.39, "high": 0.69})
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "high", "text"),
+    [
+        (0.000713, 0.000704, 0.000722, "0.00071 (95% CI 0.00070 to 0.00072)"),
+        (0.0042, 0.0031, 0.0053, "0.0042 (95% CI 0.0031 to 0.0053)"),
+        (0.668, 0.641, 0.699, "0.67 (95% CI 0.64 to 0.70)"),
+    ],
+)
+def test_attention_on_a_passage_of_a_long_text_is_not_rounded_away(value, low, high, text):
+    assert share_with_interval({"value": value, "low": low, "high": high}) == text
+    assert share(value) == text.split()[0]

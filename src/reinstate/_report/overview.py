@@ -9,7 +9,7 @@ from reinstate._report.provenance import settings
 from reinstate._report.rows import NOT_RUN, cell
 from reinstate._report.run import Run
 from reinstate._results.edits import find_edit
-from reinstate._results.wording import condition, main_condition
+from reinstate._results.wording import condition, main_condition, share
 
 _PROMPT = ("intro", "question", "reply", "labels", "chat")
 
@@ -24,7 +24,7 @@ def heads_overview(lineup: Lineup) -> Table:
                 f"{tokens_read(run):,}",
                 info["top"]["head"],
                 cell(info["top"]["trs"], level=0),
-                f"{info['top']['attention_mass']['value']:.2f}",
+                share(info["top"]["attention_mass"]["value"]),
                 _standing(info),
                 *(f"{len(info[key]):,}" for key in ("significant_heads", "reinstating_heads")),
             ]

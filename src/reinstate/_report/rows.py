@@ -45,8 +45,12 @@ def with_tips(rows: pd.DataFrame, subjects: Iterable[str], *, signed: bool = Fal
 
 
 def cell(estimate: Estimate | None, *, signed: bool = False, level: float | None = None, absent: str = NOT_RUN) -> str:
-    """An estimate in a table whose caption says what the brackets hold."""
-    return absent if estimate is None else number(estimate, signed=signed, level=level).replace("95% CI ", "")
+    return absent if estimate is None else bare(number(estimate, signed=signed, level=level))
+
+
+def bare(estimate: str) -> str:
+    """For a table whose caption says what the brackets hold."""
+    return estimate.replace("95% CI ", "")
 
 
 def untestable(summary: dict[str, Any]) -> str | None:

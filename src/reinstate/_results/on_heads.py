@@ -3,7 +3,19 @@
 from reinstate._analysis import Estimate
 from reinstate._analysis.dominance import DOMINANT_RATIO, DOMINANT_SHARE
 from reinstate._results.sample import Section
-from reinstate._results.wording import CHANCE, Answer, Verdict, above, below, count, name_heads, negligible, number
+from reinstate._results.wording import (
+    CHANCE,
+    Answer,
+    Verdict,
+    above,
+    below,
+    count,
+    name_heads,
+    negligible,
+    number,
+    share,
+    share_with_interval,
+)
 
 WEAK_SCORE = 0.1  # a TRS whose whole interval lies below this is called absent
 _VARIANTS = {None: "", "no_rope": "With RoPE off, ", "random_init": "With random weights, "}
@@ -14,8 +26,8 @@ def reinstatement(summary: Section) -> Answer | None:
         return None
     top, reinstating, significant = info["top"], info["reinstating_heads"], len(info["significant_heads"])
     scores = (
-        f"{top['head']}, has TRS {_score(top['trs'])} and puts {_score(top['attention_mass'])} of its attention on "
-        f"the source, where uniform attention would put {top['uniform_mass']:.2g}"
+        f"{top['head']}, has TRS {_score(top['trs'])} and puts {share_with_interval(top['attention_mass'])} of its "
+        f"attention on the source, where uniform attention would put {share(top['uniform_mass'])}"
     )
     verdict: Verdict = "unclear"
     if reinstating:

@@ -41,10 +41,7 @@ def number(estimate: Estimate, *, signed: bool = False, level: float | None = No
     level = (0 if signed else CHANCE) if level is None else level
     limits = [estimate[key] for key in ("low", "high") if estimate[key] not in (None, level)]
     digits = next((n for n in (2, 3) if all(round(limit, n) != level for limit in limits)), 4)
-    form = f"{'+' if signed else ''}z.{digits}f"
-    if estimate["low"] is None or estimate["high"] is None:
-        return f"{estimate['value']:{form}} (no interval)"
-    return f"{estimate['value']:{form}} (95% CI {estimate['low']:{form}} to {estimate['high']:{form}})"
+    return _written(estimate, f"{'+' if signed else ''}z.{digits}f")
 
 
 def change(estimate: Estimate) -> str:
@@ -54,9 +51,26 @@ def change(estimate: Estimate) -> str:
 def precise(estimate: Estimate) -> str:
     """As `change`, with up to six decimals, for quantities that may be tiny."""
     nearest_zero = min(abs(estimate[key]) for key in ("value", "low", "high"))
-    digits = next((n for n in range(2, 6) if nearest_zero >= 10 ** (1 - n)), 6)
-    value, low, high = (f"{estimate[key]:+z.{digits}f}" for key in ("value", "low", "high"))
-    return f"{value} (95% CI {low} to {high})"
+    return _written(estimate, f"+z.{_decimals(nearest_zero)}f")
+
+
+def share(value: float) -> str:
+    """To two significant digits, since uniform attention on a passage of a long text is under 0.001."""
+    return f"{value:.{_decimals(value)}f}"
+
+
+def share_with_interval(estimate: Estimate) -> str:
+    return _written(estimate, f"z.{_decimals(estimate['value'])}f")
+
+
+def _decimals(size: float) -> int:
+    return next((n for n in range(2, 6) if size >= 10 ** (1 - n)), 6)
+
+
+def _written(estimate: Estimate, form: str) -> str:
+    if estimate["low"] is None or estimate["high"] is None:
+        return f"{estimate['value']:{form}} (no interval)"
+    return f"{estimate['value']:{form}} (95% CI {estimate['low']:{form}} to {estimate['high']:{form}})"
 
 
 def count(amount: int, noun: str) -> str:

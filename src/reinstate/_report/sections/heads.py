@@ -9,7 +9,7 @@ from reinstate._report import charts, maps
 from reinstate._report.parts import Figure, Section, Table
 from reinstate._report.rows import yes_no
 from reinstate._report.run import Run
-from reinstate._results.wording import count
+from reinstate._results.wording import count, share
 
 _LISTED = 10
 _PLACE = ["head", "layer", "index"]
@@ -63,14 +63,14 @@ def _table(heads: pd.DataFrame) -> Table:
         [
             row["head"],
             *(f"{row[key]:z.2f}" for key in ("trs", "tau_enc", "tau_ret", "tau_document")),
-            f"{row['attention_mass']:.3f}",
+            share(row["attention_mass"]),
             yes_no(row["significant"]),
             yes_no(row["reinstates"]),
         ]
         for row in best.to_dict("records")
     ]
     scores = ("TRS", maps.TAU_ENC, maps.TAU_RET, "τ from the document", "Attention on the source")
-    caption = f"Uniform attention would put {heads['uniform_mass'].iloc[0]:.2g} on the source."
+    caption = f"Uniform attention would put {share(heads['uniform_mass'].iloc[0])} on the source."
     return Table("The leading heads", ("Head", *scores, "Significant", "Reinstates"), rows, caption)
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from reinstate._report import charts
 from reinstate._report.parts import Figure, Section, Table
+from reinstate._report.rows import bare
 from reinstate._report.run import Run
 from reinstate._report.style import BLUE, GREY, ORANGE, Look
 from reinstate._results.wording import count, precise
@@ -83,7 +84,7 @@ def _effects(lag: dict[str, Any]) -> Table:
     groups = {"top": lag["mass"]["top"]["head"], "controls": "Control heads", "top_minus_controls": "Difference"}
     groups = {key: name for key, name in groups.items() if lag["mass"][key]}
     rows = [
-        [f"{name}: {effect.lower()}", *(precise(lag[measure][group][key]).replace("95% CI ", "") for group in groups)]
+        [f"{name}: {effect.lower()}", *(bare(precise(lag[measure][group][key])) for group in groups)]
         for measure, name in (("mass", "Attention"), ("similarity", "Similarity"))
         for key, effect in _EFFECTS.items()
     ]

@@ -5,9 +5,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from reinstate._report.parts import Section, Table
-from reinstate._report.rows import NOT_RUN, cell
+from reinstate._report.rows import NOT_RUN, bare, cell
 from reinstate._report.run import Run
 from reinstate._results.edits import find_edit
+from reinstate._results.wording import share_with_interval
 
 _SILENT = "not given"
 
@@ -48,13 +49,13 @@ def published_section(run: Run) -> Section | None:
         return None
     summary, top = run.summary, run.summary["top_head"]
     removed, amplified = (find_edit(summary["interventions"], top, alpha, "intact") for alpha in (0, 1.75))
-    mass = summary["localization"]["top"]["attention_mass"] if top else None
+    mass = share_with_interval(summary["localization"]["top"]["attention_mass"]) if top else NOT_RUN
     tested = [f"{name}, {run.documents[name]['tokens']:,} tokens" for name in run.documents_with("test")]
     rows = [
         ["Test text", "The Murder of Roger Ackroyd, about 93,000 tokens", tested[0] if tested else "another"],
         ["Top head", paper.head, top or NOT_RUN],
         [f"Rank of {paper.head} by TRS", "1", _rank(run, paper.head)],
-        ["Top head's attention on the source", paper.attention_mass, cell(mass, level=0)],
+        ["Top head's attention on the source", paper.attention_mass, bare(mass)],
         ["Removal: accuracy", paper.removal, _moves(removed)],
         ["Amplified by 1.75: accuracy", paper.amplified, _moves(amplified)],
         ["Heads swept exactly", paper.sweep, _swept(run)],
