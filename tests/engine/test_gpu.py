@@ -11,6 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import reinstate
 from reinstate._bench.workload import Workload
 from reinstate._engine import attention, plain
+from reinstate._engine.engine import Engine
+from reinstate._engine.hooks import Gains
 from reinstate._models import placement
 
 pytestmark = [
@@ -40,14 +42,28 @@ def our_margins(lm, workload):
     return lm._engine.run(prefix, workload.questions, [[]], workload.labels)[0].double().diff()[:, 0], prefix
 
 
-def test_bf16_errs_at_most_twice_as_much_as_transformers_own():
-    lm, workload = reinstate.load("random:llama-1b", dtype="bfloat16"), Workload(32000, 4000, 64)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_errs_at_most_twice_as_much_as_transformers_own(dtype):
+    lm, workload = reinstate.load("random:llama-1b", dtype=dtype), Workload(32000, 4000, 64)
     found = {"reinstate": our_margins(lm, workload)[0], "transformers": own_margins(lm.model, workload)}
     truth = own_margins(lm.model.float(), workload)
     errors = {name: float((margins - truth).square().mean().sqrt()) for name, margins in found.items()}
-    print(f"RMS margin error in bf16: {errors}; the margins' spread is {truth.std():.3f}")
+    print(f"RMS margin error in {dtype}: {errors}; the margins' spread is {truth.std():.3f}")
     assert truth.std() > 5 * errors["transformers"]
     assert errors["reinstate"] <= 2 * errors["transformers"]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.1), ("float16", 0.02)])
+def test_the_estimate_in_half_precision_follows_the_one_in_fp32(dtype, tolerance):
+    lm, workload = reinstate.load("random:llama-1b", dtype=dtype), Workload(32000, 30_000, 4)
+    gains = Gains(torch.full(lm.shape, lm.shape[2] ** -0.5), workload.spans.tolist())
+
+    def estimate(engine):
+        return engine.differentiate(engine.read(workload.prefix), workload.questions, gains, workload.labels)
+
+    found, truth = estimate(lm._engine), estimate(Engine(lm.model.float()))
+    print(f"Relative error of the estimate in {dtype}: {(found - truth).norm() / truth.norm():.3f}")
+    assert (found - truth).norm() < tolerance * truth.norm()
 
 
 @pytest.mark.parametrize(("batch", "length", "keys"), [(3, 170, 700), (9, 171, 5003), (1, 2500, 4096), (12, 175, 2100)])

@@ -9,6 +9,7 @@ from samples import questions, story
 
 import reinstate
 from reinstate._engine.engine import Engine
+from reinstate._engine.hooks import Gains
 
 LONGROPE = {
     "rope_type": "longrope",
@@ -125,3 +126,19 @@ def test_rope_off_is_position_zero_everywhere(family):
 def test_a_model_without_rope_refuses_to_turn_it_off():
     with pytest.raises(reinstate.InputError, match="no rotary"):
         reinstate.LanguageModel(tiny_model("gpt2"), tokenizer()).read(story(), rope=False)
+
+
+@pytest.mark.filterwarnings("ignore:.*frequencies")
+@pytest.mark.parametrize("size", [2e-6, 2000], ids=["would vanish", "would overflow if boosted"])
+def test_the_estimate_in_fp16_holds_for_small_and_large_gradients(size):
+    model = tiny_model("llama").half()
+    model.model.norm.weight.data *= size**0.5
+    model.lm_head.weight.data *= size**0.5
+    spans, labels = [[(50, 60)]] * 2, torch.tensor([[100, 101]] * 2)
+
+    def estimate(engine):
+        gains = Gains(torch.full((3, 4, 16), 0.25), spans)
+        return engine.differentiate(engine.read(range(300, 350)), [range(400, 412), range(500, 512)], gains, labels)
+
+    found, truth = estimate(Engine(model)), estimate(Engine(model.float()))
+    assert (found - truth).norm() < 0.03 * truth.norm()

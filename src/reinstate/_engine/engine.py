@@ -23,6 +23,7 @@ Advance = Callable[[int], None]
 Sequences = Sequence[Sequence[int]]
 
 _READ_TOKENS = 16384
+_FP16_BOOSTS = (1024, 128, 16, 1)
 
 
 def _ignore(_: int) -> None:
@@ -113,10 +114,9 @@ class Engine:
         def run_batch(batch: Batch) -> None:
             try:
                 scores = _log_probabilities(self._forward(Pass(prefix, batch, [gains])), labels[batch.rows])
-                slopes = torch.autograd.grad((scores[:, 0] - scores[:, 1]).sum(), gains.leaves)
+                found[batch.rows] = _slopes((scores[:, 0] - scores[:, 1]).sum(), gains.leaves, self.shapes[0].dtype)
             finally:
                 gains.leaves.clear()
-            found[batch.rows] = torch.stack([slope.cpu() for slope in slopes], 1)
             advance(len(batch.rows))
 
         with self._attached(prefix), torch.inference_mode(False), torch.enable_grad():
@@ -235,6 +235,16 @@ class Engine:
 
 def _log_probabilities(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.float().log_softmax(-1).gather(1, labels.to(logits.device))
+
+
+def _slopes(margin: Tensor, leaves: list[Tensor], dtype: torch.dtype) -> Tensor:
+    """[B, layers, heads]. Gradients through a long prefix vanish in fp16, so they get the largest boost that fits."""
+    for boost in _FP16_BOOSTS if dtype == torch.float16 else (1,):
+        by_layer = torch.autograd.grad(boost * margin, leaves, retain_graph=boost > 1)
+        slopes = torch.stack([slope.cpu() for slope in by_layer], 1) / boost
+        if slopes.isfinite().all():
+            break
+    return slopes
 
 
 def require_finite(result: Tensor) -> Tensor:
