@@ -56,7 +56,7 @@ def measure(
         },
         "speedup": cached.seconds * trials / ours["plain"],
         "max_margin_error": float((ours["margins"][: rivals.FULL_TRIALS] - full.margins).abs().max()),
-        "max_margin_error_hf_cached": float((cached.margins - full.margins).abs().max()),
+        "max_margin_error_hf_cached": float((cached.margins[: rivals.FULL_TRIALS] - full.margins).abs().max()),
         "seconds_reading": {"reinstate": ours["reading"], "hf": hf_reading},
         "in_plain_passes": {name: ours[name] / ours["plain"] for name in ("recording", "sweep_per_head", "estimate")},
         "peak_gib": ours["peak_gib"],

@@ -16,7 +16,7 @@ _CACHED_TRIALS = 12
 
 class Timing(NamedTuple):
     seconds: float  # for one trial
-    margins: Tensor  # logp(A) − logp(B) of the first FULL_TRIALS
+    margins: Tensor  # logp(A) − logp(B)
 
 
 @torch.no_grad()
@@ -30,7 +30,7 @@ def whole_prompt(model: Any, workload: Workload) -> Timing:
 
 
 @torch.no_grad()
-def cached(model: Any, workload: Workload) -> tuple[float, Timing]:
+def cached(model: Any, workload: Workload, trials: int = _CACHED_TRIALS) -> tuple[float, Timing]:
     """Seconds to read the prefix, and trials against a cache that is cropped after each."""
     cache = DynamicCache()
     argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
@@ -42,8 +42,8 @@ def cached(model: Any, workload: Workload) -> tuple[float, Timing]:
         cache.crop(-len(question))
         return margin
 
-    runs = [timed(lambda: trial(question)) for question in workload.questions[:_CACHED_TRIALS]]  # noqa: B023
-    margins = torch.tensor([margin for _, margin in runs[:FULL_TRIALS]])
+    runs = [timed(lambda: trial(question)) for question in workload.questions[:trials]]  # noqa: B023
+    margins = torch.tensor([margin for _, margin in runs])
     return reading, Timing(median(seconds for seconds, _ in runs[1:]), margins)
 
 

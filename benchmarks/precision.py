@@ -1,0 +1,41 @@
+"""How far bf16 moves a margin from fp32, for us and for transformers, on a GPU: python benchmarks/precision.py
+
+The reference is our engine in fp32, which the tests hold to eager transformers on shorter texts.
+"""
+
+import argparse
+
+import torch
+
+import reinstate
+from reinstate._bench import rivals
+from reinstate._bench.workload import Workload
+from reinstate._engine.engine import Engine
+from reinstate._models import placement
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--shape", default="llama-8b")
+parser.add_argument("--context", type=int, default=93_000)
+parser.add_argument("--trials", type=int, default=48)
+parser.add_argument("--gpu-memory", type=float, default=23)
+arguments = parser.parse_args()
+
+model = reinstate.load(f"random:{arguments.shape}", dtype="bfloat16").model
+workload = Workload(model.config.vocab_size, arguments.context, arguments.trials)
+
+
+def ours(gib=float("inf")):
+    torch.cuda.empty_cache()
+    placement.cap_memory([model.device], gib)
+    engine = Engine(model)
+    scores = engine.run(engine.read(workload.prefix), workload.questions, [[]], workload.labels)[0]
+    return scores[:, 0] - scores[:, 1]
+
+
+found = {"capped": ours(arguments.gpu_memory), "reinstate": ours()}
+found["hf_cached"] = rivals.cached(model, workload, arguments.trials)[1].margins
+model.float()
+truth = ours()
+for name, margins in found.items():
+    print(f"{name}: an RMS error of {(margins - truth).square().mean().sqrt():.4f}")
+print(f"The margins have a standard deviation of {truth.std():.3f}.")
