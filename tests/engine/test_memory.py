@@ -7,7 +7,7 @@ from reference import assert_close
 from samples import questions, story
 
 import reinstate
-from reinstate._engine import budget
+from reinstate._engine import budget, host
 
 
 def everything(lm):
@@ -68,7 +68,7 @@ def test_what_never_fits_is_refused():
 def test_a_prefix_that_fits_nowhere_is_refused_before_the_pass(monkeypatch):
     lm = reinstate.LanguageModel(tiny_model("llama"), tokenizer())
     passes = limit_tokens(lm, 0)
-    monkeypatch.setattr(budget, "free_bytes", lambda _: 1000)
+    monkeypatch.setattr(host, "free_bytes", lambda: 1000)
     with pytest.raises(reinstate.InputError, match=r"needs .* GiB of host memory"):
         lm.read(story())
     assert not passes

@@ -19,9 +19,7 @@ _HEADROOM = 1.5  # for fragmentation and the kernels' workspaces
 
 
 def free_bytes(device: torch.device) -> int:
-    """What this process can still allocate, under its cap if it has one."""
-    if device.type != "cuda":
-        return host.free_bytes()
+    """What this process can still allocate on a GPU, under its cap if it has one."""
     free, total = torch.cuda.mem_get_info(device)
     cap = int(torch.cuda.get_per_process_memory_fraction(device) * total)
     return min(free + torch.cuda.memory_reserved(device), cap) - torch.cuda.memory_allocated(device)
@@ -71,7 +69,7 @@ def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token:
     needed = sum(shape.host_bytes(tokens) for shape in on_host) + _FEWEST_TOKENS * bytes_per_token
     if needed > host.free_bytes():
         host.release_pinned()  # an earlier document's
-    _require(needed, free_bytes(torch.device("cpu")), "host memory", tokens)
+    _require(needed, host.free_bytes(), "host memory", tokens)
     return streamed
 
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import torch
-
-from reinstate._engine import budget
+from reinstate._engine import budget, host
 from reinstate._engine.budget import GIB
 from reinstate._errors import InputError
 from reinstate._models import placement
@@ -55,7 +53,7 @@ def _memory(plan: Plan) -> Iterator[str]:
         return
     gpus = [device for device in placement.devices(plan.resources.device) if device.type == "cuda"]
     cap = (plan.resources.gpu_memory or float("inf")) * GIB
-    on_gpus, on_host = sum(min(budget.free_bytes(gpu), cap) for gpu in gpus), budget.free_bytes(torch.device("cpu"))
+    on_gpus, on_host = sum(min(budget.free_bytes(gpu), cap) for gpu in gpus), host.free_bytes()
     free = f"{on_gpus / GIB:.1f} GiB on GPUs and " * bool(gpus) + f"{on_host / GIB:.1f} GiB of host memory"
     if weights + prefix > on_gpus + on_host:
         yield f"This machine has {free} free, which is too little: the run would be refused here."
