@@ -1,5 +1,6 @@
 """What a run will need, from the model's config and the documents alone."""
 
+import math
 from collections.abc import Iterator
 
 from reinstate._engine import budget, host
@@ -55,12 +56,24 @@ def _memory(plan: Plan) -> Iterator[str]:
     cap = (plan.resources.gpu_memory or float("inf")) * GIB
     on_gpus, on_host = sum(min(budget.free_bytes(gpu), cap) for gpu in gpus), host.free_bytes()
     free = f"{on_gpus / GIB:.1f} GiB on GPUs and " * bool(gpus) + f"{on_host / GIB:.1f} GiB of host memory"
-    if weights + prefix > on_gpus + on_host:
-        yield f"This machine has {free} free, which is too little: the run would be refused here."
-    elif gpus and weights + prefix + working > on_gpus:
-        yield f"This machine has {free} free, so a part would be streamed from host memory."
+    needed = _host_bytes(weights + prefix + working - on_gpus, prefix, layers) if gpus else weights + prefix
+    amount = f"about {needed / GIB:.1f} GiB of host memory"
+    if needed > on_host:
+        yield f"This machine has {free} free, which is too little: the run needs {amount}."
+    elif gpus and needed:
+        yield f"This machine has {free} free, so a part would be streamed from {amount}."
     else:
         yield f"This machine has {free} free, which is enough."
+
+
+def _host_bytes(overflow: float, prefix: int, layers: int) -> float:
+    """What the GPUs' overflow takes on the host: whole layers of the prefix first, pinned, and then weights."""
+    if overflow <= 0:
+        return 0
+    each = prefix // layers
+    overflow += 2 * each  # the buffers that receive the streamed layers
+    streamed = min(layers, math.ceil(overflow / each))
+    return streamed * 2 * host.pinned_bytes(each // 2) + max(0, overflow - prefix)
 
 
 def _work(plan: Plan) -> Iterator[str]:

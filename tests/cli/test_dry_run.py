@@ -1,0 +1,39 @@
+"""A dry run's verdict on memory is the one that the engine would reach."""
+
+import re
+
+import pytest
+import torch
+from command import succeed
+
+from reinstate._engine import budget, host
+from reinstate._engine.budget import GIB
+from reinstate._engine.prefix import LayerShape
+from reinstate._models import placement
+from reinstate._models.shapes import shape_config
+
+GPU = torch.device("cuda", 0)
+WEIGHTS = 2 * 8_030_261_248  # Llama-3.1-8B in bf16
+SHAPES = [LayerShape(GPU, torch.bfloat16, heads=32, key_heads=8, key_dim=128, value_dim=128)] * 32
+
+
+def dry_run(monkeypatch, on_gpu, on_host):
+    monkeypatch.setattr(placement, "devices", lambda _: [GPU])
+    monkeypatch.setattr(budget, "free_bytes", lambda _: on_gpu)
+    monkeypatch.setattr(host, "free_bytes", lambda: on_host)
+    return succeed("run", "--model", "random:llama-8b", "--dtype", "bfloat16", "--max-words", 9000, "--dry-run")
+
+
+@pytest.mark.parametrize("gib", [17.5, 18, 24])
+def test_the_host_memory_stated_is_what_streaming_pins(monkeypatch, no_weights, gib):
+    printed = dry_run(monkeypatch, int(gib * GIB), 64 * GIB)
+    tokens = max(int(count.replace(",", "")) for count in re.findall(r"words, ([\d,]+) tokens", printed))
+    monkeypatch.setattr(budget, "free_bytes", lambda _: int(gib * GIB) - WEIGHTS)
+    per_token = budget.working_bytes_per_token(shape_config("llama-8b"), torch.bfloat16)
+    pinned = sum(SHAPES[layer].host_bytes(tokens) for layer in budget.layers_to_stream(SHAPES, tokens, per_token))
+    assert bool(pinned) == (gib < 24)
+    if pinned:
+        assert f"streamed from about {pinned / GIB:.1f} GiB of host memory" in printed
+        assert "too little" in dry_run(monkeypatch, int(gib * GIB), pinned - 1)
+    else:
+        assert "which is enough" in printed
