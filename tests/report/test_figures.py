@@ -6,7 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from report.folders import HOSTILE
+from reinstate._report import write_report
+from report.folders import HOSTILE, whole_study
 from report.reading import data_of, figures_in, page_of, panels_of, plotted, text_of
 
 FIGURES = {
@@ -123,3 +124,13 @@ def test_a_name_that_looks_like_a_formula_stays_text_and_a_negative_number_stays
     assert {"'=1+1", HOSTILE} <= cells
     assert not any(cell.startswith(("=", "'-")) for cell in cells)
     assert any(cell.startswith("-0.") for cell in cells)
+
+
+@pytest.mark.usefixtures("no_print")
+def test_only_a_checkpoint_is_called_trained(study, tmp_path):
+    assert "Trained" in set(data_of(study.path, "origin")["model"])
+    run = whole_study(tmp_path, "L1H2", swept=5, model="random:tiny")
+    write_report([run.path])
+    assert set(data_of(run.path, "origin")["model"]) == {"Original", "RoPE off", "Random weights"}
+    page = page_of(run.path)
+    assert "trained" not in (text_of(page, "origin") + text_of(page, "findings")).lower()

@@ -44,6 +44,11 @@ class Run:
         variants = [words for key, words in VARIANTS.items() if self.manifest["settings"].get(key)]
         return ", ".join([model, *variants])
 
+    @property
+    def never_trained(self) -> bool:
+        name = str(self.model.get("name"))
+        return name == "planted" or name.startswith("random:")
+
     def documents_with(self, *roles: str) -> list[str]:
         return [name for name, document in self.documents.items() if document["role"] in roles]
 

@@ -127,7 +127,7 @@ def _any_code(result: Section, opening: str, trained: Section | None) -> Answer:
         f"is {_score(result['trs'])}."
     )
     if trained:
-        text += f" The trained model has {trained['significant_heads']:,}, and a best TRS of {_score(trained['trs'])}."
+        text += f" The original model has {trained['significant_heads']:,}, and a best TRS of {_score(trained['trs'])}."
     return "yes" if significant else "no" if below(result["trs"], WEAK_SCORE) else "unclear", text
 
 

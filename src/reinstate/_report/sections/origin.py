@@ -19,36 +19,37 @@ def origin_section(run: Run) -> Section | None:
     if not origin or run.summary["variant"]:  # a variant alone is what the other sections show
         return None
     models = {key: origin[key] for key in _MODELS if origin[key]}
-    parts = [_all_heads(run, models), _table(models), _original_head(models)]
+    names = _MODELS | ({"trained": "Original"} if run.never_trained else {})
+    parts = [_all_heads(run, models, names), _table(models, names), _original_head(models)]
     return Section("origin", "Where the code comes from", [part for part in parts if part])
 
 
-def _all_heads(run: Run, models: dict[str, Any]) -> Figure | None:
+def _all_heads(run: Run, models: dict[str, Any], names: dict[str, str]) -> Figure | None:
     folders = {key: run.folder if key == "trained" else run.folder.child(key.replace("_", "-")) for key in models}
     tables = {key: heads for key, folder in folders.items() if folder and (heads := folder.table("heads")) is not None}
     if not tables:
         return None
     columns = ["head", *_SCORES, "significant", "reinstates"]
-    data = pd.concat([heads[columns].assign(model=_MODELS[key]) for key, heads in tables.items()], ignore_index=True)
+    data = pd.concat([heads[columns].assign(model=names[key]) for key, heads in tables.items()], ignore_index=True)
     panels = []
     for key, heads in tables.items():
         rows = maps.with_standing(heads)
         # A click opens the trained model's plots, so only its heads' tips are bare names.
         tips = [
-            row.head if key == "trained" else f"{_MODELS[key]}, {row.head}: τ {row.tau_enc:z.2f} and {row.tau_ret:z.2f}"
+            row.head if key == "trained" else f"{names[key]}, {row.head}: τ {row.tau_enc:z.2f} and {row.tau_ret:z.2f}"
             for row in rows.itertuples()
         ]
         extent = data[["tau_enc", "tau_ret"]]
         marks = maps.tau_layers(rows.assign(tip=tips), models[key]["thresholds"], models[key]["top_head"], extent)
-        panels.append(charts.panel(_MODELS[key], marks, 205, 205))
+        panels.append(charts.panel(names[key], marks, 205, 205))
     caption = "Localisation repeated on the same segments, with directions fitted anew. Each panel names its top head."
     return Figure("origin", "RoPE off and random weights", caption, data, charts.side_by_side(panels))
 
 
-def _table(models: dict[str, Any]) -> Table:
+def _table(models: dict[str, Any], names: dict[str, str]) -> Table:
     rows = [
         [
-            _MODELS[key],
+            names[key],
             found["top_head"],
             *(cell(found[score], level=0) for score in _SCORES),
             *(f"{found[heads]:,}" for heads in ("significant_heads", "reinstating_heads")),
@@ -79,7 +80,7 @@ def _original_head(models: dict[str, Any]) -> Figure | None:
     x = charts.category("label", f"Measure of order in {original['head']}", _SCORES.values(), 420)
     marks = charts.estimates(rows, x, y, looks_for(data["series"]), linked=False, dodge=14)
     caption = (
-        "The trained model's top head, along the direction that was fitted with RoPE (frozen) and along one fitted "
+        "The original model's top head, along the direction that was fitted with RoPE (frozen) and along one fitted "
         "without it. Bars are 95% intervals."
     )
     if not original["frozen"]:
