@@ -11,6 +11,7 @@ from reinstate._engine.prefix import LayerShape
 from reinstate._errors import InputError
 
 GIB = 2**30
+STREAMING_BUFFERS = 2  # each receives one streamed layer
 _MOST_TOKENS = {"cuda": 16384, "cpu": 2048}  # larger batches are no quicker
 _CPU_WORKING_BYTES = GIB  # a CPU cannot recover from running out, so it gets a fixed allowance
 _EFFICIENT_TOKENS = 8192  # enough to hide the streaming of a layer behind its attention
@@ -51,6 +52,11 @@ def batch_tokens(shapes: Sequence[LayerShape], bytes_per_token: int) -> int:
     return max(1, min(limits))
 
 
+def layers_beyond(room: int, layers: int, each: int) -> int:
+    """How many layers' prefixes, of `each` bytes, must be streamed to a GPU that has `room` bytes for them."""
+    return 0 if layers * each <= room else layers - max(0, room // each - STREAMING_BUFFERS)
+
+
 def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token: int) -> set[int]:
     """The layers whose prefix must live in host memory. Refuses a prefix that fits nowhere."""
     streamed: set[int] = set()
@@ -59,11 +65,10 @@ def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token:
         each = tokens * max(shapes[layer].bytes_per_token for layer in layers)
         free = free_bytes(device)
         working = min(working_bytes(bytes_per_token), max(tokens, _FEWEST_TOKENS) * bytes_per_token)
-        if len(layers) * each + working <= free:
+        if not (count := layers_beyond(free - working, len(layers), each)):
             continue
-        _require(2 * each + _FEWEST_TOKENS * bytes_per_token, free, f"memory on {device}", tokens)
-        resident = max(0, (free - working) // each - 2)  # two buffers receive the streamed layers
-        spread = np.linspace(len(layers) - 1, 0, len(layers) - resident).round().astype(int)
+        _require(STREAMING_BUFFERS * each + _FEWEST_TOKENS * bytes_per_token, free, f"memory on {device}", tokens)
+        spread = np.linspace(len(layers) - 1, 0, count).round().astype(int)
         streamed.update(layers[index] for index in spread)
     on_host = [shape for layer, shape in enumerate(shapes) if layer in streamed or shape.device.type != "cuda"]
     needed = sum(shape.host_bytes(tokens) for shape in on_host) + _FEWEST_TOKENS * bytes_per_token

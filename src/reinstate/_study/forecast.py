@@ -1,6 +1,5 @@
 """What a run will need, from the model's config and the documents alone."""
 
-import math
 from collections.abc import Iterator
 
 from reinstate._engine import budget, host
@@ -8,7 +7,7 @@ from reinstate._engine.budget import GIB
 from reinstate._errors import InputError
 from reinstate._models import placement
 from reinstate._study.opening import Plan
-from reinstate._study.settings import BEHAVIOURAL
+from reinstate._study.settings import BEHAVIOURAL, Settings
 from reinstate._study.steps import interventions, sweep
 from reinstate._study.work.pools import uses_ray
 from reinstate._task.prompt import Preamble
@@ -43,8 +42,9 @@ def _memory(plan: Plan) -> Iterator[str]:
     working = budget.working_bytes(budget.working_bytes_per_token(blueprint.text_config, dtype))
     layers, heads, head_dim = blueprint.shape
     localised = sum(entry["role"] in ("fit", "heldout") for entry in stimuli.entries.values())
-    repeats = 1 + len({"no_rope", "random_init"} & set(stimuli.settings.steps))
-    vectors = 3 * 4 * stimuli.settings.segments * layers * heads * head_dim * localised * repeats
+    vectors = (
+        3 * 4 * stimuli.settings.segments * layers * heads * head_dim * localised * _localisations(stimuli.settings)
+    )
     yield (
         f"Memory: {weights / GIB:.2f} GiB of weights, {prefix / GIB:.2f} GiB for the longest document, and up to "
         f"{working / GIB:.2f} GiB to work in. Disk: {vectors / GIB:.2f} GiB of representations."
@@ -56,7 +56,7 @@ def _memory(plan: Plan) -> Iterator[str]:
     cap = (plan.resources.gpu_memory or float("inf")) * GIB
     on_gpus, on_host = sum(min(budget.free_bytes(gpu), cap) for gpu in gpus), host.free_bytes()
     free = f"{on_gpus / GIB:.1f} GiB on GPUs and " * bool(gpus) + f"{on_host / GIB:.1f} GiB of host memory"
-    needed = _host_bytes(weights + prefix + working - on_gpus, prefix, layers) if gpus else weights + prefix
+    needed = _host_bytes(int(on_gpus) - weights - working, layers, prefix // layers) if gpus else weights + prefix
     amount = f"about {needed / GIB:.1f} GiB of host memory"
     if needed > on_host:
         yield f"This machine has {free} free, which is too little: the run needs {amount}."
@@ -66,14 +66,15 @@ def _memory(plan: Plan) -> Iterator[str]:
         yield f"This machine has {free} free, which is enough."
 
 
-def _host_bytes(overflow: float, prefix: int, layers: int) -> float:
-    """What the GPUs' overflow takes on the host: whole layers of the prefix first, pinned, and then weights."""
-    if overflow <= 0:
+def _host_bytes(room: int, layers: int, each: int) -> int:
+    """`room` is what the GPUs have left for the prefix. Its layers go to the host first, pinned, and then weights."""
+    if not (streamed := budget.layers_beyond(room, layers, each)):
         return 0
-    each = prefix // layers
-    overflow += 2 * each  # the buffers that receive the streamed layers
-    streamed = min(layers, math.ceil(overflow / each))
-    return streamed * 2 * host.pinned_bytes(each // 2) + max(0, overflow - prefix)
+    return streamed * 2 * host.pinned_bytes(each // 2) + max(0, budget.STREAMING_BUFFERS * each - room)
+
+
+def _localisations(settings: Settings) -> int:
+    return 1 + len({"no_rope", "random_init"} & set(settings.steps))
 
 
 def _work(plan: Plan) -> Iterator[str]:
@@ -84,11 +85,10 @@ def _work(plan: Plan) -> Iterator[str]:
     blueprint, first = stimuli.blueprint, next(iter(stimuli.entries.values()))
     question = len(Preamble(stimuli.prompter, None).encode(stimuli.wording("x", "x")).ids)
     question += round(2 * settings.segment_words * first["tokens"] / first["words"])
-    repeats = 1 + len({"no_rope", "random_init"} & set(settings.steps))
     lengths = [
         entry["tokens"]
         for entry in stimuli.entries.values()
-        for _ in range(repeats if entry["role"] in ("fit", "heldout") else 1)
+        for _ in range(_localisations(settings) if entry["role"] in ("fit", "heldout") else 1)
         if entry["role"] != "shuffled" or "shuffled" in settings.steps
     ]
     layers, heads, head_dim = blueprint.shape
