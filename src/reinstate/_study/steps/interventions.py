@@ -68,6 +68,10 @@ def variants_of(request: Request, heads: str, significant: list[str], condition:
     return variants
 
 
+def random_direction(seed: int, head: str, size: int, control: str = "random", draw: int = 0) -> np.ndarray:
+    return stream(seed, f"{control} {head} {draw}").normal(size=size)
+
+
 def _done(study: Study, condition: str) -> set[Variant]:
     table = study.folder.table("interventions")
     if table is None:
@@ -80,7 +84,7 @@ def _edits(variant: Variant, directions: np.ndarray, offsets: pd.Series, seed: i
     edits = []
     for head in variant.heads.split(","):
         temporal, alpha = directions[parse_head(head)], variant.alpha
-        random = stream(seed, f"{variant.direction} {head} {variant.draw}").normal(size=len(temporal))
+        random = random_direction(seed, head, len(temporal), variant.direction, variant.draw)
         choices = {
             "temporal": Scale(head, temporal, alpha),
             "random": Scale(head, random, alpha),

@@ -15,10 +15,9 @@ from reinstate._engine.rope import check_one_regime
 from reinstate._errors import InputError
 from reinstate._heads import parse_head
 from reinstate._results.tasks import UNEDITED
-from reinstate._seeds import stream
 from reinstate._store.partial import Arrays
-from reinstate._study.steps import localization
-from reinstate._study.steps.asking import answers
+from reinstate._study.steps import interventions, localization
+from reinstate._study.steps.asking import answers, ask_variants, extra_passes
 from reinstate._study.study import Study
 from reinstate._study.work.job import Job
 from reinstate._task.prompt import Prompter
@@ -48,10 +47,10 @@ def run(study: Study, tasks: Sequence[Task], heads: Sequence[str], alphas: Seque
     edited = ",".join(named or [localization.top_head(study)])
     variants = [Variant("", UNEDITED, 1.0)]
     variants += [Variant(edited, each, alpha + 0.0) for alpha in sorted(set(alphas)) for each in ("temporal", "random")]
-    jobs = {}
+    directions, jobs = localization.retrieval_directions(study), {}
     for task in prepared:
         if wanted := [variant for variant in variants if (task.name, *variant) not in done]:
-            jobs[_job(study, task, wanted)] = task, wanted
+            jobs[_job(study, task, wanted, directions)] = task, wanted
     for job, result in study.each(f"Asking {', '.join(task.name for task, _ in jobs.values())}", list(jobs)):
         _store(study, *jobs[job], result["logp"])
 
@@ -84,11 +83,11 @@ def _prepared(study: Study, task: Task, items: int | None, before: dict[str, Any
     return Prepared(task.name, trials, entry | {"document": document, "sha256": digest})
 
 
-def _job(study: Study, task: Prepared, variants: list[Variant]) -> Job:
-    edits = [_edits(study, variant, task.entry["edit_at"]) for variant in variants]
+def _job(study: Study, task: Prepared, variants: list[Variant], directions: np.ndarray) -> Job:
+    edits = [_edits(variant, directions, task.entry["edit_at"], study.settings.seed) for variant in variants]
     # The scheduler batches trials by the length of these two columns.
     shown = task.trials.table[["option_a", "option_b"]].set_axis(["segment_a", "segment_b"], axis="columns")
-    passes = 1 + sum(max((study.passes_from(edit.head) for edit in each), default=0) for each in edits)
+    passes = 1 + extra_passes(study, edits)
     arguments = {"questions": task.trials.questions, "variants": edits}
     name, source = (
         f"task {task.name} {task.entry['sha256']} {variants}",
@@ -97,20 +96,18 @@ def _job(study: Study, task: Prepared, variants: list[Variant]) -> Job:
     return Job(name, source, _ask, shown.assign(trial=range(len(shown))), arguments, passes, len(variants))
 
 
-def _edits(study: Study, variant: Variant, at: str | None) -> list[Scale]:
+def _edits(variant: Variant, directions: np.ndarray, at: str | None, seed: int) -> list[Scale]:
     edits = []
     for head in filter(None, variant.heads.split(",")):
-        direction = localization.retrieval_directions(study)[parse_head(head)]
-        if variant.direction == "random":  # the first of those that `intervene` draws
-            direction = stream(study.settings.seed, f"random {head} 0").normal(size=len(direction))
+        direction = directions[parse_head(head)]
+        if variant.direction == "random":
+            direction = interventions.random_direction(seed, head, len(direction))
         edits.append(Scale(head, direction, variant.alpha, at=at))
     return edits
 
 
 def _ask(memory: Memory, trials: pd.DataFrame, questions: list[Question], variants: list[list[Scale]]) -> Arrays:
-    """logp: [trials, variants, labels]."""
-    table = memory.ask_each([questions[trial] for trial in trials["trial"]], dict(enumerate(variants)))
-    return {"logp": table.to_numpy(np.float32).reshape(len(variants), len(trials), 2).swapaxes(0, 1)}
+    return ask_variants(memory, [questions[trial] for trial in trials["trial"]], variants)
 
 
 def _store(study: Study, task: Prepared, variants: list[Variant], logp: np.ndarray) -> None:
