@@ -18,8 +18,8 @@ _MOST_TRACKS, _MOST_CELLS = 6, 42_000
 def heads_along(lineup: Lineup) -> Section | None:
     if not (runs := lineup.localised):
         return None
-    x = _axis(lineup)
-    parts = [series_figure(runs, x), _tracks(runs, x), _maps(runs)]
+    x, every = _axis(lineup), _every_head(runs)
+    parts = [series_figure(runs, x), _tracks(runs, every, x), _maps(runs, every)]
     return Section("heads", "Heads", [part for part in parts if part])
 
 
@@ -51,10 +51,9 @@ def _axis(lineup: Lineup) -> Spec:
     return axis | {"scale": axis["scale"] | {"type": "log"}}
 
 
-def _tracks(runs: dict[str, Run], x: Spec) -> Figure | None:
+def _tracks(runs: dict[str, Run], every: pd.DataFrame, x: Spec) -> Figure | None:
     if len(runs) < 2 or len({run.shape for run in runs.values()}) > 1:
         return None
-    every = _every_head(runs)
     tops = list(dict.fromkeys(run.summary["top_head"] for run in reversed(runs.values())))
     best = every.groupby("head", sort=False)["trs"].mean().nlargest(3).index
     followed = list(dict.fromkeys([*tops, *best]))[:_MOST_TRACKS]
@@ -74,8 +73,7 @@ def _tracks(runs: dict[str, Run], x: Spec) -> Figure | None:
     return Figure("series-heads", "The same heads in each run", caption, data, charts.side_by_side(panels))
 
 
-def _maps(runs: dict[str, Run]) -> Figure:
-    every = _every_head(runs)
+def _maps(runs: dict[str, Run], every: pd.DataFrame) -> Figure:
     stride = -(-len(every) // _MOST_CELLS)  # beyond that the page grows slow
     shown, limit, panels = list(runs)[::-stride][::-1], maps.colour_limit(every["trs"], 0.2), []
     for label in shown:
