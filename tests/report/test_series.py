@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
+from command import invoke
 
-from reinstate._cli import main
 from reinstate._store import RunFolder
 from reinstate._study.opening import plan
 from reinstate._study.series import members_of, shortfall
@@ -16,19 +16,17 @@ pytestmark = pytest.mark.usefixtures("no_print")
 SMALL = ["--segments", "12", "--heldout", "story:tram", "--device", "cpu"]
 
 
-def series(capsys, out, *arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(["series", "--out", str(out), *SMALL, *map(str, arguments)])
-    return ended.value.code, *capsys.readouterr()
+def series(out, *arguments):
+    return invoke("series", "--out", out, *SMALL, *arguments)
 
 
 def forbid_work(monkeypatch):
     monkeypatch.setattr(Worker, "run", lambda *_: pytest.fail("The model was asked something."))
 
 
-def test_context_lengths_are_localised_flagged_and_resumed(tmp_path, capsys, monkeypatch):
+def test_context_lengths_are_localised_flagged_and_resumed(tmp_path, monkeypatch):
     arguments = ["--model", "planted", "--max-tokens", 3000, "--max-tokens", 800]
-    status, printed, progress = series(capsys, tmp_path, *arguments)
+    status, printed, progress = series(tmp_path, *arguments)
     assert status == 0
     runs, data = [RunFolder(tmp_path / f"{length}-tokens") for length in (800, 3000)], data_of(tmp_path, "series")
     assert list(data["trs"]) == pytest.approx([run.table("heads")["trs"].max() for run in runs])
@@ -41,17 +39,17 @@ def test_context_lengths_are_localised_flagged_and_resumed(tmp_path, capsys, mon
         assert "nouns has" not in shown
 
     forbid_work(monkeypatch)
-    assert series(capsys, tmp_path, *arguments)[:2] == (0, printed)
-    status, _, message = series(capsys, tmp_path, *arguments, "--seed", 1)
+    assert series(tmp_path, *arguments)[:2] == (0, printed)
+    status, _, message = series(tmp_path, *arguments, "--seed", 1)
     assert status == 2
     assert "holds a different run" in message
 
 
-def test_checkpoints_keep_their_order(tmp_path, capsys, planted):
+def test_checkpoints_keep_their_order(tmp_path, planted):
     planted.model.save_pretrained(tmp_path / "step-9")
     planted.tokenizer.save_pretrained(tmp_path / "step-9")
     models = ["--model", tmp_path / "step-9", "--model", "planted"]
-    assert series(capsys, tmp_path / "out", *models, "--max-tokens", 600)[0] == 0
+    assert series(tmp_path / "out", *models, "--max-tokens", 600)[0] == 0
     data = data_of(tmp_path / "out", "series")
     assert list(data["run"]) == ["step-9", "planted"]
     assert data["trs"][0] == pytest.approx(data["trs"][1], abs=0.01)
@@ -70,9 +68,9 @@ def test_checkpoints_keep_their_order(tmp_path, capsys, planted):
         ("--model planted --max-tokens 900 --max-tokens 20000", "past the context"),
     ],
 )
-def test_a_fault_in_any_run_is_refused_before_the_first_starts(tmp_path, capsys, monkeypatch, arguments, cause):
+def test_a_fault_in_any_run_is_refused_before_the_first_starts(tmp_path, monkeypatch, arguments, cause):
     forbid_work(monkeypatch)
-    status, _, message = series(capsys, tmp_path / "out", *arguments.split())
+    status, _, message = series(tmp_path / "out", *arguments.split())
     assert status == 2
     assert cause in message
     assert not (tmp_path / "out").exists()

@@ -1,10 +1,10 @@
 import shutil
 
 import pytest
+from command import invoke
 from families import tiny_model, tokenizer
 
 import reinstate
-from reinstate._cli import main
 from reinstate._study.work.worker import Worker
 
 CONTEXT = 480
@@ -42,15 +42,12 @@ def folder(localised, tmp_path):
 
 
 @pytest.fixture
-def command(capsys):
+def command():
     """Runs `reinstate` and returns what it printed; with `refused`, its one-line error."""
 
     def run(*arguments, refused=False):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main([*map(str, arguments), "--device", "cpu"])
-        printed = capsys.readouterr()
-        assert stopped.value.code == 2 * refused, printed.err
+        printed = invoke(*arguments, "--device", "cpu")
+        assert printed.status == 2 * refused, printed.err
         return printed.err if refused else printed.out
 
     return run

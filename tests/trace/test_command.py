@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from command import invoke
 
 from reinstate._cli import main
 from reinstate._trace import running
@@ -16,23 +17,21 @@ def folder(run, tmp_path):
 
 
 @pytest.fixture
-def command(folder, planted, capsys, monkeypatch):
+def command(folder, planted, monkeypatch):
     """Runs `trace`, and gives its status, output and messages. `loaded` counts the loads of the weights."""
     blueprint = running.blueprint_of(folder, {})
     monkeypatch.setattr(running, "blueprint_of", lambda *_: blueprint)
 
     def load(*_):
-        invoke.loaded += 1
+        trace.loaded += 1
         return planted
 
-    def invoke(*arguments, text="story:tram"):
-        with pytest.raises(SystemExit) as stop:
-            main(["trace", str(folder), "--text", str(text), *map(str, arguments)])
-        return stop.value.code, *capsys.readouterr()
+    def trace(*arguments, text="story:tram"):
+        return invoke("trace", folder, "--text", text, *arguments)
 
-    invoke.loaded = 0
+    trace.loaded = 0
     monkeypatch.setattr(running, "model_of", load)
-    return invoke
+    return trace
 
 
 def test_json_has_offsets_into_the_output_of_text(folder, story, tmp_path, capsys):
