@@ -8,8 +8,8 @@ import argparse
 import numpy as np
 
 import reinstate
-from reinstate._analysis import Dependence, mean_interval, share_interval
-from reinstate._study.manifest import blueprint_of, settings_of
+from reinstate._stats import Dependence, mean_interval, share_interval
+from reinstate._study.manifest import settings_of, spec_of
 from reinstate._study.opening import model_of
 from reinstate._study.stimuli import wording_of
 from reinstate._trace.passages import PassageFinder, find_sinks
@@ -92,7 +92,7 @@ def main():
     settings, heads, model = (
         settings_of(run.manifest),
         chosen_heads(run)[0],
-        model_of(run.path, blueprint_of(run.path, {}), {}),
+        model_of(run.path, spec_of(run.path, {}), {}),
     )
     memory = model.read(
         book, max_tokens=args.tokens, intro=settings.intro, chat=settings.chat, rope=not settings.no_rope

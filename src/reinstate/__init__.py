@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from reinstate._api.runs import Run, score
     from reinstate._api.texts import document
     from reinstate._errors import InputError
+    from reinstate._prompts.question import Passage, Question
+    from reinstate._prompts.segments import pairs, segments
+    from reinstate._prompts.sort import Wording
     from reinstate._study.entry import run_study
-    from reinstate._task.question import Passage, Question
-    from reinstate._task.segments import pairs, segments
-    from reinstate._task.sort import Wording
     from reinstate._text import Document
 
 __all__ = [
@@ -53,9 +53,9 @@ _HOMES = {
     "_api.runs": ("Run", "score"),
     "_errors": ("InputError",),
     "_study.entry": ("run_study",),
-    "_task.question": ("Passage", "Question"),
-    "_task.segments": ("pairs", "segments"),
-    "_task.sort": ("Wording",),
+    "_prompts.question": ("Passage", "Question"),
+    "_prompts.segments": ("pairs", "segments"),
+    "_prompts.sort": ("Wording",),
     "_text": ("Document",),
     "_api.texts": ("document",),
 }

@@ -49,7 +49,7 @@ def test_an_edit_acts_on_both_segments(lm, memory, edit, function):
 
 @pytest.mark.parametrize("at", ["a", "all", "others"])
 def test_at_names_the_tokens(lm, memory, at):
-    question, start = questions(story())[0], memory._reading.prefix.length
+    question, start = questions(story())[0], memory._reading.cache.length
     prompt = memory.prompt(question)
     a, b, end = prompt.spans["a"], prompt.spans["b"], len(prompt.input_ids)
     spans = {"a": [a], "all": [(start, end)], "others": [(start, a[0]), (a[1], b[0]), (b[1], end)]}[at]

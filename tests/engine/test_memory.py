@@ -35,7 +35,7 @@ def test_a_streamed_prefix_gives_the_same_results(streamed, device, monkeypatch)
     expected = everything(lm)
     monkeypatch.setattr(budget, "layers_to_stream", lambda *_: streamed)
     lm._engine.batch_tokens = 70
-    assert lm.read(story())._reading.prefix.streamed == streamed
+    assert lm.read(story())._reading.cache.streamed == streamed
     assert_same(everything(lm), expected)
 
 

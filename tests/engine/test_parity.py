@@ -15,7 +15,7 @@ def check_parity(lm, document, edited_heads, strength):
     edits = [reinstate.Scale(f"L{layer}H{head}", direction, strength) for layer, head in edited_heads]
     answers, recording = memory.ask(asked).to_numpy(), memory.record(asked)
     edited = memory.ask_each(asked, {"joint": edits, "upper": edits[1:], "none": []})
-    whole = memory._reading.preamble.document_span
+    whole = memory._reading.prefix.document_span
     moved = 0
     for number, question in enumerate(asked):
         prompt = memory.prompt(question)
@@ -74,7 +74,7 @@ def test_gradient_matches_autograd_on_the_whole_prompt(family, device):
 def test_attention_profiles_match_eager(family):
     lm = reinstate.LanguageModel(tiny_model(family), tokenizer())
     memory, asked = lm.read(story()), questions(story())
-    heads, rows, whole = ["L1H3", "L0H0", "L1H0"], [7, 0, 4], memory._reading.preamble.document_span
+    heads, rows, whole = ["L1H3", "L0H0", "L1H0"], [7, 0, 4], memory._reading.prefix.document_span
     spans, tokens = memory.attention(asked, heads), memory.attention(asked, heads, "b", by_token=True, pooled=True)
     for number, question in enumerate(asked):
         prompt = memory.prompt(question)

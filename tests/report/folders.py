@@ -4,11 +4,11 @@ import hashlib
 
 import numpy as np
 import pandas as pd
-from analysis.simulate import draw_pairs, edited_rows, trials_table
 from results.runs import edit, judgments
+from stats.simulate import draw_pairs, edited_rows, trials_table
 
-from reinstate._analysis import LAGS, reinstatement_score, sweep_table
 from reinstate._heads import head_names, parse_head
+from reinstate._stats import LAGS, reinstatement_score, sweep_table
 from reinstate._store import RunFolder
 from reinstate._study.settings import Settings
 

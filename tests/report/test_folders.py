@@ -6,7 +6,7 @@ import sys
 
 import pandas as pd
 import pytest
-from analysis.simulate import log_probabilities
+from stats.simulate import log_probabilities
 
 from reinstate import InputError
 from reinstate._report import write_report

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pandas as pd
-from analysis.simulate import add_clock, draw_pairs, edited_rows, log_probabilities, noise_document, trials_table
+from stats.simulate import add_clock, draw_pairs, edited_rows, log_probabilities, noise_document, trials_table
 
-from reinstate._analysis import LAGS, localize, sweep_table
 from reinstate._heads import head_names
 from reinstate._results import findings, summarize
+from reinstate._stats import LAGS, localize, sweep_table
 from reinstate._store import RunFolder
 
 TOP, CONTROLS = "L1H2", ["L0H0", "L1H0"]

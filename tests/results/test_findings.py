@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.simulate import draw_pairs, trials_table
+from stats.simulate import draw_pairs, trials_table
 
 from reinstate._results import summarize
 from reinstate._results.wording import number, share, share_with_interval, why_untestable

@@ -4,11 +4,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.simulate import draw_pairs, trials_table
+from stats.simulate import draw_pairs, trials_table
 
-from reinstate._analysis import tau_with_direction
 from reinstate._results import findings, summarize
 from reinstate._results.edits import find_edit
+from reinstate._stats import tau_with_direction
 from reinstate._store import RunFolder
 from results.runs import TOP, edit, new_run, write_localization, write_sweep
 

@@ -4,8 +4,8 @@ from families import tokenizer
 from reference import assert_close, eager
 
 import reinstate
+from reinstate._prompts.segments import partners
 from reinstate._seeds import stream
-from reinstate._task.segments import partners
 
 
 def test_the_lag_table_agrees_with_an_eager_pass(make_run, tiny):

@@ -7,7 +7,7 @@ from families import tokenizer
 from reference import editing, scaling
 
 import reinstate
-from reinstate._task.prompt import INTRO
+from reinstate._prompts.prompt import INTRO
 from tasks.conftest import CONTEXT
 
 ASK, NEW = "Who {rented} the mule?", 8

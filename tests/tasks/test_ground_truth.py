@@ -9,7 +9,7 @@ from families import tokenizer
 
 import reinstate
 from reinstate._battery import draw_trials, find_tasks
-from reinstate._task.prompt import INTRO, Prompter
+from reinstate._prompts.prompt import INTRO, Prompter
 
 STORY = reinstate.document("story:glacier")
 TEXTS = {

@@ -19,8 +19,8 @@ def folder(run, tmp_path):
 @pytest.fixture
 def command(folder, planted, monkeypatch):
     """Runs `trace`, and gives its status, output and messages. `loaded` counts the loads of the weights."""
-    blueprint = running.blueprint_of(folder, {})
-    monkeypatch.setattr(running, "blueprint_of", lambda *_: blueprint)
+    spec = running.spec_of(folder, {})
+    monkeypatch.setattr(running, "spec_of", lambda *_: spec)
 
     def load(*_):
         trace.loaded += 1

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from reinstate._errors import InputError
-from reinstate._task.prompt import EncodedQuestion
+from reinstate._prompts.prompt import EncodedQuestion
 
 
 class Continuations:

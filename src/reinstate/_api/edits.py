@@ -16,7 +16,7 @@ from torch import Tensor
 from reinstate._engine.hooks import SpanEdit, SpansByRow, TokenEdit
 from reinstate._engine.passes import Hook
 from reinstate._errors import InputError
-from reinstate._task.question import Passage, Question
+from reinstate._prompts.question import Passage, Question
 
 Where = str | Passage | Sequence[str] | Sequence[Passage] | None
 

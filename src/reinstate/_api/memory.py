@@ -17,8 +17,8 @@ from reinstate._api.targets import Edits, in_question
 from reinstate._engine.hooks import Gains
 from reinstate._errors import InputError
 from reinstate._progress import progress
-from reinstate._task.question import Passage, Question, escaped
-from reinstate._task.sort import Wording, questions_of, trials_of
+from reinstate._prompts.question import Passage, Question, escaped
+from reinstate._prompts.sort import Wording, questions_of, trials_of
 from reinstate._text import Document
 
 Spans = str | Sequence[str] | None
@@ -33,20 +33,20 @@ class Memory:
     @property
     def document(self) -> Document | None:
         """The text that was read, after any cut."""
-        return self._reading.preamble.document
+        return self._reading.prefix.document
 
     @property
     def token_offsets(self) -> np.ndarray:
         """[document tokens, 2]: each token's [start, end) characters in `document.text`."""
-        return self._reading.preamble.offsets
+        return self._reading.prefix.offsets
 
     def __repr__(self) -> str:
-        return f"Memory({self.document!r}, {self._reading.prefix.length:,} tokens)"
+        return f"Memory({self.document!r}, {self._reading.cache.length:,} tokens)"
 
     def prompt(self, question: Question) -> Prompt:
         """The tokens of the whole prompt, with its spans."""
         [encoded] = self._reading.encode(question)
-        return Prompt(self._reading.preamble.ids + encoded.ids, encoded.labels, encoded.spans, encoded.sources)
+        return Prompt(self._reading.prefix.ids + encoded.ids, encoded.labels, encoded.spans, encoded.sources)
 
     def ask(self, questions: Questions, edits: Edits = ()) -> pd.DataFrame:
         """A row per question and a column per label: its log probability. The edits act together."""
@@ -65,7 +65,7 @@ class Memory:
         more = max(len(label) for question in encoded for label in question.labels) - 1
         hooks = [reading.hooks(edits, encoded, rows.owners, more) for edits in variants.values()]
         with progress("Asking", len(rows.sequences) * len(hooks), "questions") as advance:
-            scores = rows.total(reading.engine.run(reading.prefix, rows.sequences, hooks, rows.labels, advance))
+            scores = rows.total(reading.engine.run(reading.cache, rows.sequences, hooks, rows.labels, advance))
         labels = list(dict.fromkeys(label for question in asked for label in question.labels))
         table = np.full((len(hooks), len(asked), len(labels)), np.nan)
         for number, question in enumerate(asked):
@@ -117,11 +117,11 @@ class Memory:
             raise InputError("A gradient needs two labels of one token each. Choose shorter labels, as ' A' and ' B'.")
         gains = Gains(
             unit_directions(directions, (len(shapes), shapes[0].heads, shapes[0].value_dim)),
-            [in_question(at, question, reading.prefix.length) for question in encoded],
+            [in_question(at, question, reading.cache.length) for question in encoded],
         )
         labels = torch.tensor([question.labels for question in encoded])[..., 0]
         with progress("Differentiating", len(encoded), "questions") as advance:
-            return reading.engine.differentiate(reading.prefix, [q.ids for q in encoded], gains, labels, advance)
+            return reading.engine.differentiate(reading.cache, [q.ids for q in encoded], gains, labels, advance)
 
     def generate(self, question: Question | str, edits: Edits = (), max_new_tokens: int = 64) -> str:
         """The model's greedy reply. Edits at "all" or "others" also act on the tokens that it generates."""
@@ -130,6 +130,6 @@ class Memory:
         reading = self._reading
         [encoded] = reading.encode(question)
         hooks = reading.hooks(edits, [encoded], [0], max_new_tokens)
-        ids = reading.engine.generate(reading.prefix, encoded.ids, hooks, max_new_tokens, reading.stop_tokens())
-        decode: Callable[..., str] = reading.preamble.prompter.encoder.tokenizer.decode
+        ids = reading.engine.generate(reading.cache, encoded.ids, hooks, max_new_tokens, reading.stop_tokens())
+        decode: Callable[..., str] = reading.prefix.prompter.encoder.tokenizer.decode
         return decode(ids, skip_special_tokens=True)

@@ -12,10 +12,10 @@ from reinstate._engine.engine import Engine
 from reinstate._errors import InputError
 from reinstate._heads import head_names
 from reinstate._models import placement, weights
-from reinstate._models.blueprint import RANDOM, Blueprint, describe, refuse_unsuitable
+from reinstate._models.spec import RANDOM, ModelSpec, describe, refuse_unsuitable
 from reinstate._progress import progress
-from reinstate._task.fitting import cut_to_fit
-from reinstate._task.prompt import INTRO, Preamble, Prompter
+from reinstate._prompts.fitting import cut_to_fit
+from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
 from reinstate._text import Document
 
 _CHECK_TEXT = (
@@ -78,12 +78,12 @@ class LanguageModel:
             self._prompters[intro, chat] = Prompter(self.tokenizer, intro, chat)
         prompter = self._prompters[intro, chat]
         if document is not None and max_tokens is not None:
-            document = cut_to_fit(document, prompter, max_tokens, lambda preamble: len(preamble.ids))
-        preamble = Preamble(prompter, document)
-        hooks = hooks_of(edits, self._engine, lambda at: [in_document(at, preamble)])
-        with progress("Reading", len(preamble.ids), "tokens") as advance:
-            prefix = self._engine.read(preamble.ids, hooks, rope, advance)
-        return Memory(Reading(self._engine, preamble, prefix))
+            document = cut_to_fit(document, prompter, max_tokens, lambda prefix: len(prefix.ids))
+        prefix = PromptPrefix(prompter, document)
+        hooks = hooks_of(edits, self._engine, lambda at: [in_document(at, prefix)])
+        with progress("Reading", len(prefix.ids), "tokens") as advance:
+            cache = self._engine.read(prefix.ids, hooks, rope, advance)
+        return Memory(Reading(self._engine, prefix, cache))
 
 
 def load(
@@ -110,19 +110,17 @@ def load(
     return build(describe(str(model), trust_remote_code), device, dtype, random_init, seed)
 
 
-def build(
-    blueprint: Blueprint, device: str | dict[str, Any], dtype: str, random_init: bool, seed: int
-) -> LanguageModel:
+def build(spec: ModelSpec, device: str | dict[str, Any], dtype: str, random_init: bool, seed: int) -> LanguageModel:
     on_host = isinstance(device, dict) and set(device.values()) == {"cpu"}
     allowed = placement.devices(str(device) if not isinstance(device, dict) else "cpu" if on_host else "auto")
-    precision = placement.DTYPES[placement.choose_dtype(blueprint, str(dtype).removeprefix("torch."), allowed[0])]
+    precision = placement.DTYPES[placement.choose_dtype(spec, str(dtype).removeprefix("torch."), allowed[0])]
     device_map: Any = device
     if not isinstance(device, dict):
-        quantised = getattr(blueprint.config, "quantization_config", None)  # only transformers knows its size
-        device_map = str(device) if quantised else placement.place(blueprint, precision, allowed)
-    if random_init or blueprint.name.startswith(RANDOM):
+        quantised = getattr(spec.config, "quantization_config", None)  # only transformers knows its size
+        device_map = str(device) if quantised else placement.place(spec, precision, allowed)
+    if random_init or spec.name.startswith(RANDOM):
         # The repeat with random weights of a `random:` model must not be that model again.
-        model = weights.random_model(blueprint, precision, device_map, 2 * seed + random_init)
+        model = weights.random_model(spec, precision, device_map, 2 * seed + random_init)
     else:
-        model = weights.trained_model(blueprint, precision, device_map)
-    return LanguageModel(model, blueprint.tokenizer)
+        model = weights.trained_model(spec, precision, device_map)
+    return LanguageModel(model, spec.tokenizer)

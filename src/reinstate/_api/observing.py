@@ -15,8 +15,8 @@ from reinstate._engine.recorders import AttentionProfiles, Head, SpanMeans, mean
 from reinstate._errors import InputError
 from reinstate._heads import head_name
 from reinstate._progress import progress
-from reinstate._task.prompt import EncodedQuestion
-from reinstate._task.question import Passage
+from reinstate._prompts.prompt import EncodedQuestion
+from reinstate._prompts.question import Passage
 
 
 def record(
@@ -26,8 +26,8 @@ def record(
     names, layers = _span_names(spans, encoded), sorted({layer for layer, _ in chosen})
     asked = torch.tensor([[question.spans[name] for name in names] for question in encoded])  # [N, S, 2]
     sources = torch.tensor([[question.sources.get(name, (0, 0)) for name in names] for question in encoded])
-    region = reading.preamble.document_span if reading.preamble.document else None
-    recorder = SpanMeans(reading.prefix, layers, asked, sources, region)
+    region = reading.prefix.document_span if reading.prefix.document else None
+    recorder = SpanMeans(reading.cache, layers, asked, sources, region)
     _observe(reading, encoded, names, edits, recorder)
     output, from_document, mass = (_select(result, layers, chosen, 2) for result in recorder.results())
     lengths = sources.diff()[..., 0].double()
@@ -45,10 +45,10 @@ def record(
 
 def values(reading: Reading, passages: Sequence[Passage], heads: Heads) -> Tensor:
     chosen = reading.heads(heads)
-    layers, spans = sorted({layer for layer, _ in chosen}), [reading.preamble.source(passage) for passage in passages]
+    layers, spans = sorted({layer for layer, _ in chosen}), [reading.prefix.source(passage) for passage in passages]
     if not spans:
         raise InputError("No passage was given. Give at least one.")
-    return _select(mean_values(reading.prefix, layers, spans), layers, chosen, 1)
+    return _select(mean_values(reading.cache, layers, spans), layers, chosen, 1)
 
 
 def attention(
@@ -60,13 +60,13 @@ def attention(
     by_token: bool,
     pooled: bool,
 ) -> list[Attention]:
-    if reading.preamble.document is None:
+    if reading.prefix.document is None:
         raise InputError("No document was read, so there is nothing to attend to. Read one.")
     encoded = reading.encode(questions)
     names = _span_names(spans, encoded)
     rows = [[row for name in names for row in _rows(question, name, by_token)] for question in encoded]
     ranges = [[span for _, span, _ in each] for each in rows]
-    recorder = AttentionProfiles(reading.heads(heads), ranges, reading.preamble.document_span, pooled)
+    recorder = AttentionProfiles(reading.heads(heads), ranges, reading.prefix.document_span, pooled)
     _observe(reading, encoded, names, edits, recorder)
     return [
         Attention(require_finite(weights), [row[0] for row in each], np.array([row[2] for row in each]))
@@ -83,12 +83,12 @@ def _rows(question: EncodedQuestion, name: str, by_token: bool) -> list[tuple[st
 
 
 def _observe(reading: Reading, encoded: list[EncodedQuestion], names: list[str], edits: Edits, recorder: Hook) -> None:
-    hooks, start = reading.hooks(edits, encoded, range(len(encoded))), reading.prefix.length
+    hooks, start = reading.hooks(edits, encoded, range(len(encoded))), reading.cache.length
     # Later tokens cannot change the spans. An edit may still expect to see its own span whole.
     stops = [None if hooks else max(question.spans[name][1] for name in names) - start for question in encoded]
     sequences = [question.ids[:stop] for question, stop in zip(encoded, stops, strict=True)]
     with progress("Recording", len(sequences), "questions") as advance:
-        reading.engine.run(reading.prefix, sequences, [[*hooks, recorder]], None, advance)
+        reading.engine.run(reading.cache, sequences, [[*hooks, recorder]], None, advance)
 
 
 def _span_names(spans: str | Sequence[str] | None, encoded: list[EncodedQuestion]) -> list[str]:

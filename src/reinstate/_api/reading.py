@@ -13,8 +13,8 @@ from reinstate._engine.prefix import Prefix
 from reinstate._engine.recorders import Head, TokenOutputs
 from reinstate._errors import InputError
 from reinstate._heads import head_names, parse_head
-from reinstate._task.prompt import EncodedQuestion, Preamble
-from reinstate._task.question import Question
+from reinstate._prompts.prompt import EncodedQuestion, PromptPrefix
+from reinstate._prompts.question import Question
 
 Questions = Question | Iterable[Question]
 Heads = str | Iterable[str] | None
@@ -30,11 +30,11 @@ def listed(questions: Questions) -> list[Question]:
 @dataclass(frozen=True)
 class Reading:
     engine: Engine
-    preamble: Preamble
-    prefix: Prefix
+    prefix: PromptPrefix
+    cache: Prefix
 
     def encode(self, questions: Questions) -> list[EncodedQuestion]:
-        return [self.preamble.encode(question) for question in listed(questions)]
+        return [self.prefix.encode(question) for question in listed(questions)]
 
     def heads(self, heads: Heads) -> list[Head]:
         shape = (len(self.engine.shapes), self.engine.shapes[0].heads)
@@ -49,7 +49,7 @@ class Reading:
         """`owners` gives each sequence's question, which `more` tokens may follow."""
 
         def spans_at(at: Where) -> list[list[Span]]:
-            return [in_question(at, questions[owner], self.prefix.length, more) for owner in owners]
+            return [in_question(at, questions[owner], self.cache.length, more) for owner in owners]
 
         def outputs_of(patch: Patch) -> list[list[Tensor]]:
             outputs = self._unedited_outputs(patch, questions)
@@ -59,15 +59,15 @@ class Reading:
 
     def stop_tokens(self) -> set[int]:
         stops = getattr(getattr(self.engine.model, "generation_config", None), "eos_token_id", None)
-        stops = self.preamble.prompter.encoder.tokenizer.eos_token_id if stops is None else stops
+        stops = self.prefix.prompter.encoder.tokenizer.eos_token_id if stops is None else stops
         return set(stops) if isinstance(stops, list) else {stops} - {None}
 
     def _unedited_outputs(self, patch: Patch, questions: Sequence[EncodedQuestion]) -> list[list[Tensor]]:
-        sources, start = self.encode(patch.source), self.prefix.length
+        sources, start = self.encode(patch.source), self.cache.length
         if not isinstance(patch.source, Question) and len(sources) != len(questions):
             raise InputError(f"Patch has {len(sources)} sources for {len(questions)} questions. Give one for each.")
         recorder = TokenOutputs(*self.heads(patch.head)[0])
-        self.engine.run(self.prefix, [source.ids for source in sources], [[recorder]], None)
+        self.engine.run(self.cache, [source.ids for source in sources], [[recorder]], None)
         outputs = []
         for number, question in enumerate(questions):
             row = number % len(sources)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import mean_interval, pair_dependence, paired_difference, pairs_table, share_interval
 from reinstate._errors import InputError
 from reinstate._heads import parse_head
+from reinstate._stats import mean_interval, pair_dependence, paired_difference, pairs_table, share_interval
 from reinstate._store import RunFolder
 from reinstate._text import Document
 

@@ -9,8 +9,8 @@ from reinstate._engine.engine import Engine
 from reinstate._engine.passes import Hook, Span
 from reinstate._errors import InputError
 from reinstate._heads import parse_head
-from reinstate._task.prompt import EncodedQuestion, Preamble
-from reinstate._task.question import ALL, OTHERS, Passage
+from reinstate._prompts.prompt import EncodedQuestion, PromptPrefix
+from reinstate._prompts.question import ALL, OTHERS, Passage
 
 Edits = Edit | Sequence[Edit]
 
@@ -29,15 +29,15 @@ def in_question(at: Where, question: EncodedQuestion, start: int, more: int = 0)
     return [question.spans[name] for name in names]
 
 
-def in_document(at: Where, preamble: Preamble) -> list[Span]:
-    if preamble.document is None:
+def in_document(at: Where, prefix: PromptPrefix) -> list[Span]:
+    if prefix.document is None:
         raise InputError("There is no document to edit. Give one, or pass the edits to the questions.")
     if at is None or at == ALL:
-        return [preamble.document_span]
+        return [prefix.document_span]
     passages = _listed(at)
     if not passages or not all(isinstance(passage, Passage) for passage in passages):
         raise InputError(f"While reading, at={at!r} names no tokens. Give passages of the document, or leave it out.")
-    return [preamble.source(passage) for passage in passages]
+    return [prefix.source(passage) for passage in passages]
 
 
 def hooks_of(

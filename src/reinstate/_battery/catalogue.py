@@ -10,7 +10,7 @@ from typing import Any
 
 from reinstate._battery import tasks
 from reinstate._errors import InputError
-from reinstate._task.sort import Wording
+from reinstate._prompts.sort import Wording
 from reinstate._text import Document
 
 Item = Mapping[str, Any]  # `right`, `wrong`, the question's other fields, and perhaps `group`

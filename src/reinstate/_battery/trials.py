@@ -14,10 +14,10 @@ import pandas as pd
 
 from reinstate._battery.catalogue import Item, Task
 from reinstate._errors import InputError
-from reinstate._task.fitting import cut_at_sentence
-from reinstate._task.prompt import Preamble, Prompter
-from reinstate._task.question import ALL, OTHERS, Passage, Question, text_of
-from reinstate._task.sort import Wording
+from reinstate._prompts.fitting import cut_at_sentence
+from reinstate._prompts.prompt import Prompter, PromptPrefix
+from reinstate._prompts.question import ALL, OTHERS, Passage, Question, text_of
+from reinstate._prompts.sort import Wording
 from reinstate._text import Document
 
 _NOT_CUES = ("right", "wrong", "group")
@@ -74,11 +74,11 @@ def _drawn(task: Task, given: Document, sizes: tuple[int, int, int], wording: Wo
             raise InputError(f"Both options of item {number} are {rows[-1]['option_a']!r}. Make them differ.")
     if task.edit_at not in (None, ALL, OTHERS, *questions[0].fields):
         raise InputError(f"EDIT_AT is {task.edit_at!r}. Choose among {[*questions[0].fields, ALL, OTHERS]}.")
-    preamble = Preamble(prompter, document)
-    encoded = map(preamble.encode, questions)  # also checks that each passage stands where it claims to
+    prefix = PromptPrefix(prompter, document)
+    encoded = map(prefix.encode, questions)  # also checks that each passage stands where it claims to
     longest = max(len(each.ids) + max(map(len, each.labels)) - 1 for each in encoded)
     table = pd.DataFrame(rows).astype({"group": "string"})
-    return Trials(document, questions, table, len(given), len(preamble.ids), len(preamble.ids) + longest)
+    return Trials(document, questions, table, len(given), len(prefix.ids), len(prefix.ids) + longest)
 
 
 def _items(task: Task, given: Document, count: int, words: int, seed: int) -> tuple[Document, list[Item]]:

@@ -17,7 +17,7 @@ from reinstate._engine.prefix import Prefix
 from reinstate._engine.recorders import SpanMeans, mean_values
 from reinstate._errors import InputError
 from reinstate._models import placement
-from reinstate._models.blueprint import RANDOM, describe
+from reinstate._models.spec import RANDOM, describe
 from reinstate._progress import progress
 from reinstate._study.manifest import versions
 
@@ -30,12 +30,12 @@ def measure(
     if cap and not gpu:
         raise InputError("There is no GPU here to cap. Leave out --gpu-memory.")
     shape = (shape or ("llama-8b" if gpu else "small")).removeprefix(RANDOM)
-    blueprint = describe(RANDOM + shape)
-    room = (blueprint.context or 0) - QUESTION_TOKENS
+    spec = describe(RANDOM + shape)
+    room = (spec.context or 0) - QUESTION_TOKENS
     context, trials = context or min(93_000 if gpu else 4000, room), trials or (96 if gpu else 8)
     if context > room:
         raise InputError(f"{shape} has room for a prefix of {room:,} tokens. Lower --context.")
-    lm, workload = build(blueprint, device, dtype, False, 0), Workload(blueprint.config.vocab_size, context, trials)
+    lm, workload = build(spec, device, dtype, False, 0), Workload(spec.config.vocab_size, context, trials)
     with progress("Timing", 3 + bool(cap), "parts", lasting=True) as advance:
         full, hf_reading, cached = _rivals(lm, workload, advance)
         ours = _ours(lm, workload)

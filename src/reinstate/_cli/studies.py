@@ -68,14 +68,14 @@ def fetch(given: Given, study_file: StudyFile = None) -> None:
     """Download the model and texts of a run, for a node with no network."""
     settings, resources = resolve(_over_file(study_file, given))
     from reinstate._models import files
-    from reinstate._models.blueprint import describe
+    from reinstate._models.spec import describe
     from reinstate._text import fetch_source
 
-    blueprint = describe(settings.model, resources.trust_remote_code)
+    spec = describe(settings.model, resources.trust_remote_code)
     for source in (settings.fit, *settings.heldout, settings.text):
         if source and (path := fetch_source(source)):
             print(f"{source}: {path}")
-    place = files.locate(blueprint.source, weights=True) if blueprint.source else "built in code"
+    place = files.locate(spec.source, weights=True) if spec.source else "built in code"
     print(f"{settings.model}: {place}")
 
 

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from reinstate._atomic import write_atomically
 from reinstate._cache import cache_folder
 from reinstate._errors import InputError
 from reinstate._models.files import weight_files
 from reinstate._progress import progress
-from reinstate._store.atomic import write_atomically
 
 _BESIDE_WEIGHTS = (
     "config.json", "*.py", "tokenizer*", "*.model", "vocab*", "merges*", "*_tokens*.json", "chat_template*",

@@ -9,7 +9,7 @@ from accelerate.utils import get_balanced_memory
 from reinstate._engine import budget, host
 from reinstate._engine.budget import GIB
 from reinstate._errors import InputError
-from reinstate._models.blueprint import Blueprint
+from reinstate._models.spec import ModelSpec
 
 DeviceMap = dict[str, Any]
 
@@ -34,50 +34,50 @@ def cap_memory(allowed: list[torch.device], gib: float) -> None:
         torch.cuda.set_per_process_memory_fraction(min(1.0, gib * GIB / total), gpu)
 
 
-def choose_dtype(blueprint: Blueprint, dtype: str, device: torch.device) -> str:
+def choose_dtype(spec: ModelSpec, dtype: str, device: torch.device) -> str:
     """`auto` is fp32 on a CPU that has room for it, and on a GPU the checkpoint's own, unless that is large fp32."""
     if dtype != "auto":
         if dtype not in DTYPES:
             raise InputError(f"There is no dtype {dtype!r}. Choose auto or one of {', '.join(DTYPES)}.")
         return dtype
     if device.type == "cpu":
-        return "float32" if 4 * blueprint.parameters < 0.7 * host.total_bytes() else "bfloat16"
-    saved = str(blueprint.config.dtype or blueprint.text_config.dtype or "float32").removeprefix("torch.")
-    if saved == "float16" or (saved == "float32" and 4 * blueprint.parameters < 2 * GIB):
+        return "float32" if 4 * spec.parameters < 0.7 * host.total_bytes() else "bfloat16"
+    saved = str(spec.config.dtype or spec.text_config.dtype or "float32").removeprefix("torch.")
+    if saved == "float16" or (saved == "float32" and 4 * spec.parameters < 2 * GIB):
         return saved
     before_ampere = torch.cuda.is_available() and torch.cuda.get_device_capability(device)[0] < 8
     return "float16" if before_ampere else "bfloat16"
 
 
-def place(blueprint: Blueprint, dtype: torch.dtype, allowed: list[torch.device]) -> DeviceMap:
+def place(spec: ModelSpec, dtype: torch.dtype, allowed: list[torch.device]) -> DeviceMap:
     """One device if it also has room for a long prefix; else layers spread evenly; host memory last."""
-    weights = blueprint.parameters * dtype.itemsize
+    weights = spec.parameters * dtype.itemsize
     on_host = host.free_bytes()
     if allowed[0].type == "cpu":
         if weights > on_host:
-            raise _too_large(blueprint, weights, on_host)
+            raise _too_large(spec, weights, on_host)
         return {"": "cpu"}
-    working = budget.working_bytes(budget.working_bytes_per_token(blueprint.text_config, dtype))
-    tokens = min(blueprint.context or _TYPICAL_TOKENS, _TYPICAL_TOKENS)
-    prefix = tokens * blueprint.prefix_numbers_per_token * dtype.itemsize
-    staging = 2 * prefix // blueprint.shape[0]
+    working = budget.working_bytes(budget.working_bytes_per_token(spec.text_config, dtype))
+    tokens = min(spec.context or _TYPICAL_TOKENS, _TYPICAL_TOKENS)
+    prefix = tokens * spec.prefix_numbers_per_token * dtype.itemsize
+    staging = 2 * prefix // spec.shape[0]
     room: dict[Any, int] = {gpu.index: max(0, budget.free_bytes(gpu) - working - staging) for gpu in allowed}
     roomiest = max(room, key=room.__getitem__)
     if weights + prefix * (len(allowed) > 1) <= room[roomiest]:
         return {"": roomiest}
-    skeleton = blueprint.skeleton(dtype)
+    skeleton = spec.skeleton(dtype)
     whole = list(skeleton._no_split_modules or ())
     limits = room | {"cpu": on_host}
     if len(allowed) > 1 and weights < sum(room.values()):
         limits = get_balanced_memory(skeleton, limits, whole)
     device_map = dict(infer_auto_device_map(skeleton, limits, whole))
     if "disk" in device_map.values():
-        raise _too_large(blueprint, weights, sum(room.values()) + on_host)
+        raise _too_large(spec, weights, sum(room.values()) + on_host)
     return device_map
 
 
-def _too_large(blueprint: Blueprint, weights: int, free: int) -> InputError:
+def _too_large(spec: ModelSpec, weights: int, free: int) -> InputError:
     return InputError(
-        f"The weights of {blueprint.name} need {weights / GIB:.1f} GiB, and {free / GIB:.1f} GiB is free for them. "
+        f"The weights of {spec.name} need {weights / GIB:.1f} GiB, and {free / GIB:.1f} GiB is free for them. "
         "Use a machine with more memory, or a smaller model."
     )

@@ -10,41 +10,39 @@ from transformers import AutoModelForCausalLM
 
 from reinstate._errors import InputError, first_line
 from reinstate._models import files
-from reinstate._models.blueprint import PLANTED, Blueprint
 from reinstate._models.placement import DeviceMap
 from reinstate._models.planted import build_planted
+from reinstate._models.spec import PLANTED, ModelSpec
 
 
-def trained_model(blueprint: Blueprint, dtype: torch.dtype, device_map: DeviceMap | str) -> Any:
-    if blueprint.name == PLANTED:
-        model = _allocated(blueprint, dtype, device_map)
+def trained_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | str) -> Any:
+    if spec.name == PLANTED:
+        model = _allocated(spec, dtype, device_map)
         model.load_state_dict(build_planted()[0].state_dict())
         return _dispatched(model, device_map)
-    folder = files.locate(blueprint.source or blueprint.name, weights=True)
+    folder = files.locate(spec.source or spec.name, weights=True)
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=dtype,
             device_map=device_map,
-            trust_remote_code=blueprint.trust_remote_code,
+            trust_remote_code=spec.trust_remote_code,
             output_loading_info=True,
         )
     except (OSError, ImportError, SafetensorError) as error:
         cause = first_line(error)
-        raise InputError(
-            f"The weights of {blueprint.name} do not load ({cause}). Save or download them again."
-        ) from error
+        raise InputError(f"The weights of {spec.name} do not load ({cause}). Save or download them again.") from error
     if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
         raise InputError(
-            f"{blueprint.name} lacks {len(missing)} weights of a language model, such as {missing[0]}. "
+            f"{spec.name} lacks {len(missing)} weights of a language model, such as {missing[0]}. "
             "Choose a checkpoint that was saved with its language-model head."
         )
     return model
 
 
-def random_model(blueprint: Blueprint, dtype: torch.dtype, device_map: DeviceMap | str, seed: int) -> Any:
+def random_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | str, seed: int) -> Any:
     """The family's own initialisation. No weight exists anywhere but on its final device."""
-    model = _allocated(blueprint, dtype, device_map)
+    model = _allocated(spec, dtype, device_map)
     for holder in (*model.modules(), *model.parameters()):
         vars(holder).pop("_is_hf_initialized", None)
     gpus = sorted({parameter.device.index for parameter in model.parameters() if parameter.is_cuda})
@@ -61,10 +59,10 @@ def random_model(blueprint: Blueprint, dtype: torch.dtype, device_map: DeviceMap
     return _dispatched(model, device_map)
 
 
-def _allocated(blueprint: Blueprint, dtype: torch.dtype, device_map: DeviceMap | str) -> Any:
+def _allocated(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | str) -> Any:
     if isinstance(device_map, str):
-        raise InputError(f"{blueprint.name} is quantised, so it cannot get random weights. Use its full checkpoint.")
-    model = blueprint.skeleton(dtype).eval()
+        raise InputError(f"{spec.name} is quantised, so it cannot get random weights. Use its full checkpoint.")
+    model = spec.skeleton(dtype).eval()
     for path, module in model.named_modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
             fresh = torch.full_like(parameter, torch.nan, device=_device_of(f"{path}.{name}", device_map))

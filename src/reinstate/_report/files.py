@@ -9,11 +9,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+from reinstate._atomic import write_atomically
 from reinstate._errors import InputError
 from reinstate._report.export import export
 from reinstate._report.html import SIGNATURE, render_page
 from reinstate._report.parts import Page
-from reinstate._store.atomic import write_atomically
 
 RECORD = ".written.json"
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import Estimate
 from reinstate._report.charts import WIDTH, category, quantity
 from reinstate._report.parts import Spec
 from reinstate._results.wording import condition, main_condition, number, why_untestable
+from reinstate._stats import Estimate
 
 NOT_RUN = "not run"
 CONDITIONS = {"intact": "Intact text", "shuffled": "Shuffled text", "no_document": "No text"}

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import mean_interval, paired_difference, score
 from reinstate._results.sample import Sample, Section
+from reinstate._stats import mean_interval, paired_difference, score
 
 CONDITIONS = ("intact", "shuffled", "no_document")
 _THIRDS = ("early", "middle", "late")

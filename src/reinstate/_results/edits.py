@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import edited_preferences, paired_difference, score
 from reinstate._results.sample import Sample, Section
 from reinstate._seeds import stream
+from reinstate._stats import edited_preferences, paired_difference, score
 
 
 class Edit(NamedTuple):

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import Dependence, paired_difference
 from reinstate._results.sample import Sample, Section
+from reinstate._stats import Dependence, paired_difference
 
 
 def humans_section(table: pd.DataFrame | None, info: Section | None) -> Section | None:

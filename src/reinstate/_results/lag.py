@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import LAGS, Dependence, lag_curve, lag_dependence, lag_effects
 from reinstate._results.sample import Section
+from reinstate._stats import LAGS, Dependence, lag_curve, lag_dependence, lag_effects
 
 MEASURES = ("mass", "similarity")
 

@@ -1,6 +1,5 @@
 """Findings on the unedited model's answers."""
 
-from reinstate._analysis import Estimate
 from reinstate._results.sample import Section
 from reinstate._results.wording import (
     CHANCE,
@@ -16,6 +15,7 @@ from reinstate._results.wording import (
     negligible,
     number,
 )
+from reinstate._stats import Estimate
 
 LITTLE_PROBABILITY = 0.5
 ONE_SIDED = 0.8  # the share of answers that makes a taste for one label worth saying

@@ -1,7 +1,5 @@
 """Findings on which heads carry order, and where their code comes from."""
 
-from reinstate._analysis import Estimate
-from reinstate._analysis.dominance import DOMINANT_RATIO, DOMINANT_SHARE
 from reinstate._results.sample import Section
 from reinstate._results.wording import (
     CHANCE,
@@ -16,6 +14,8 @@ from reinstate._results.wording import (
     share,
     share_with_interval,
 )
+from reinstate._stats import Estimate
+from reinstate._stats.dominance import DOMINANT_RATIO, DOMINANT_SHARE
 
 WEAK_SCORE = 0.1  # a TRS whose whole interval lies below this is called absent
 _VARIANTS = {None: "", "no_rope": "With RoPE off, ", "random_init": "With random weights, "}

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from reinstate._analysis import scores_with_direction
-from reinstate._analysis.intervals import estimate
 from reinstate._errors import InputError
 from reinstate._heads import parse_head
 from reinstate._results.sample import Section
+from reinstate._stats import scores_with_direction
+from reinstate._stats.intervals import estimate
 from reinstate._store import RunFolder
 
 _SCORES = ("tau_enc", "tau_ret", "trs")

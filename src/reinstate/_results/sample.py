@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import Dependence, Estimate, pair_dependence, pairs_table, share_interval, slope_test
+from reinstate._stats import Dependence, Estimate, pair_dependence, pairs_table, share_interval, slope_test
 
 Section = dict[str, Any]  # a JSON-ready part of the summary
 

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from reinstate._analysis import rank_agreement
-from reinstate._analysis.intervals import estimate
 from reinstate._results.sample import Sample, Section
+from reinstate._stats import rank_agreement
+from reinstate._stats.intervals import estimate
 
 
 def sweep_section(

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import Dependence, choice_scores, difference_of_independent, paired_difference
 from reinstate._results.behaviour import answering
 from reinstate._results.sample import Sample, Section
 from reinstate._results.wording import CHANCE
+from reinstate._stats import Dependence, choice_scores, difference_of_independent, paired_difference
 
 REFERENCE, CONTENT_CONTROL = "sort", "presence"
 UNEDITED = "none"

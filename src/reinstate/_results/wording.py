@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reinstate._analysis import Estimate
 from reinstate._results.sample import Section
+from reinstate._stats import Estimate
 
 Verdict = Literal["yes", "no", "unclear", "untested", "not_run"]
 Answer = tuple[Verdict, str]

@@ -11,8 +11,8 @@ import pandas as pd
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from reinstate._atomic import write_atomically
 from reinstate._errors import InputError
-from reinstate._store.atomic import write_atomically
 
 FORMAT = 1
 

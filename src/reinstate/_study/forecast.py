@@ -6,11 +6,11 @@ from reinstate._engine import budget, host
 from reinstate._engine.budget import GIB
 from reinstate._errors import InputError
 from reinstate._models import placement
+from reinstate._prompts.prompt import PromptPrefix
 from reinstate._study.opening import Plan
 from reinstate._study.settings import BEHAVIOURAL, Settings
 from reinstate._study.steps import interventions, sweep
 from reinstate._study.work.pools import uses_ray
-from reinstate._task.prompt import Preamble
 
 _EXCERPTS_LISTED = 12
 
@@ -18,7 +18,7 @@ _EXCERPTS_LISTED = 12
 def forecast(plan: Plan) -> Iterator[str]:
     stimuli, model = plan.stimuli, plan.manifest["model"]
     yield (
-        f"Model: {model['name']}, {stimuli.blueprint.parameters / 1e6:,.0f} million parameters in {model['dtype']}, "
+        f"Model: {model['name']}, {stimuli.spec.parameters / 1e6:,.0f} million parameters in {model['dtype']}, "
         f"{model['layers']} layers of {model['heads']} heads"
         + (f", a context of {model['context']:,} tokens." if model["context"] else ".")
     )
@@ -34,13 +34,13 @@ def forecast(plan: Plan) -> Iterator[str]:
 
 def _memory(plan: Plan) -> Iterator[str]:
     stimuli, dtype = plan.stimuli, placement.DTYPES[plan.manifest["model"]["dtype"]]
-    blueprint, tokens = stimuli.blueprint, max(entry["tokens"] for entry in stimuli.entries.values())
+    spec, tokens = stimuli.spec, max(entry["tokens"] for entry in stimuli.entries.values())
     weights, prefix = (
-        blueprint.parameters * dtype.itemsize,
-        tokens * blueprint.prefix_numbers_per_token * dtype.itemsize,
+        spec.parameters * dtype.itemsize,
+        tokens * spec.prefix_numbers_per_token * dtype.itemsize,
     )
-    working = budget.working_bytes(budget.working_bytes_per_token(blueprint.text_config, dtype))
-    layers, heads, head_dim = blueprint.shape
+    working = budget.working_bytes(budget.working_bytes_per_token(spec.text_config, dtype))
+    layers, heads, head_dim = spec.shape
     localised = sum(entry["role"] in ("fit", "heldout") for entry in stimuli.entries.values())
     vectors = (
         3 * 4 * stimuli.settings.segments * layers * heads * head_dim * localised * _localisations(stimuli.settings)
@@ -82,8 +82,8 @@ def _work(plan: Plan) -> Iterator[str]:
     passes = _passes(plan)
     for step, count in passes.items():
         yield f"Work ({step}): {count:,.0f} question passes."
-    blueprint, first = stimuli.blueprint, next(iter(stimuli.entries.values()))
-    question = len(Preamble(stimuli.prompter, None).encode(stimuli.wording("x", "x")).ids)
+    spec, first = stimuli.spec, next(iter(stimuli.entries.values()))
+    question = len(PromptPrefix(stimuli.prompter, None).encode(stimuli.wording("x", "x")).ids)
     question += round(2 * settings.segment_words * first["tokens"] / first["words"])
     lengths = [
         entry["tokens"]
@@ -91,8 +91,8 @@ def _work(plan: Plan) -> Iterator[str]:
         for _ in range(_localisations(settings) if entry["role"] in ("fit", "heldout") else 1)
         if entry["role"] != "shuffled" or "shuffled" in settings.steps
     ]
-    layers, heads, head_dim = blueprint.shape
-    per_token, per_key = 2 * blueprint.parameters, 4 * layers * heads * head_dim
+    layers, heads, head_dim = spec.shape
+    per_token, per_key = 2 * spec.parameters, 4 * layers * heads * head_dim
     operations = sum(length * (per_token + per_key * length / 2) for length in lengths)
     operations += sum(passes.values()) * question * (per_token + per_key * max(lengths))
     yield (
@@ -103,7 +103,7 @@ def _work(plan: Plan) -> Iterator[str]:
 
 def _passes(plan: Plan) -> dict[str, float]:
     """An edit is counted as half a pass, since it starts at its own layer."""
-    settings, (layers, heads, _) = plan.stimuli.settings, plan.stimuli.blueprint.shape
+    settings, (layers, heads, _) = plan.stimuli.settings, plan.stimuli.spec.shape
     if settings.pairs is None:
         raise InputError("There is nothing to order. Give a number of --pairs.")
     steps, trials = set(settings.steps), 2 * settings.pairs

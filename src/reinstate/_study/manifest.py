@@ -8,30 +8,30 @@ from pathlib import Path
 from typing import Any
 
 from reinstate._errors import InputError
-from reinstate._models.blueprint import Blueprint, describe
+from reinstate._models.spec import ModelSpec, describe
+from reinstate._prompts.frame import frame
 from reinstate._store import FORMAT, RunFolder
 from reinstate._store.claim import differences, has_results, refuse_foreign
 from reinstate._study.settings import IDENTITY, Settings
 from reinstate._study.stimuli import Stimuli
-from reinstate._task.frame import frame
 
 _LIBRARIES = ("reinstate", "torch", "transformers", "tokenizers", "accelerate", "numpy", "scipy", "pandas")
 
 
 def manifest_of(stimuli: Stimuli, dtype: str) -> dict[str, Any]:
-    blueprint = stimuli.blueprint
+    spec = stimuli.spec
     manifest = {
         "format": FORMAT,
         "settings": stimuli.settings.model_dump(),
         "seeds": {"root": stimuli.settings.seed},
         "model": {
-            "name": blueprint.name,
-            "revision": blueprint.revision,
-            "source": blueprint.source,
+            "name": spec.name,
+            "revision": spec.revision,
+            "source": spec.source,
             "dtype": dtype,
-            **dict(zip(("layers", "heads", "head_dim"), blueprint.shape, strict=True)),
-            "context": blueprint.context,
-            "frame": _frame(blueprint, stimuli.settings.chat),
+            **dict(zip(("layers", "heads", "head_dim"), spec.shape, strict=True)),
+            "context": spec.context,
+            "frame": _frame(spec, stimuli.settings.chat),
         },
         "documents": stimuli.entries,
         "notes": stimuli.notes,
@@ -46,24 +46,24 @@ def settings_of(manifest: dict[str, Any]) -> Settings:
     return Settings(**{key: stored[key] for key in stored.keys() & Settings.model_fields.keys()})
 
 
-def blueprint_of(path: Path, given: Mapping[str, Any]) -> Blueprint:
+def spec_of(path: Path, given: Mapping[str, Any]) -> ModelSpec:
     """The very model that a run was made with. `given` may hold `trust_remote_code`, and `model` if it has moved."""
     manifest = RunFolder(path).manifest
     model = manifest["model"]
     name = str(given.get("model") or model["source"] or model["name"])
-    blueprint = describe(name, bool(given.get("trust_remote_code")))
-    if (blueprint.revision or blueprint.name) != (model["revision"] or model["name"]):
+    spec = describe(name, bool(given.get("trust_remote_code")))
+    if (spec.revision or spec.name) != (model["revision"] or model["name"]):
         raise InputError(
-            f"{path} was made with {model['name']} at {model['revision']}, and {blueprint.name} is now at "
-            f"{blueprint.revision}: its weights, config or tokenizer differ. Point --model at the original, or start "
+            f"{path} was made with {model['name']} at {model['revision']}, and {spec.name} is now at "
+            f"{spec.revision}: its weights, config or tokenizer differ. Point --model at the original, or start "
             "a new run."
         )
-    if (now := _frame(blueprint, manifest["settings"]["chat"])) != model["frame"]:
+    if (now := _frame(spec, manifest["settings"]["chat"])) != model["frame"]:
         raise InputError(
-            f"The chat template of {blueprint.name} gave {model['frame']} when {path} was made, and now gives {now}. "
+            f"The chat template of {spec.name} gave {model['frame']} when {path} was made, and now gives {now}. "
             "Go back to the libraries in its manifest.json, or start a new run."
         )
-    return blueprint
+    return spec
 
 
 def require_same_weights(path: Path, recorded: str | None, found: str | None) -> None:
@@ -93,8 +93,8 @@ def continues(folder: RunFolder, manifest: dict[str, Any]) -> bool:
     return has_results(folder)
 
 
-def _frame(blueprint: Blueprint, chat: bool) -> list[int | str]:
-    leading, before, after = frame(blueprint.tokenizer, chat)
+def _frame(spec: ModelSpec, chat: bool) -> list[int | str]:
+    leading, before, after = frame(spec.tokenizer, chat)
     return [*leading, str(before), str(after)]
 
 

@@ -11,18 +11,18 @@ from reinstate._api.model import LanguageModel
 from reinstate._engine.rope import has_rope
 from reinstate._errors import InputError
 from reinstate._models import placement
-from reinstate._models.blueprint import Blueprint, describe
+from reinstate._models.spec import ModelSpec, describe
+from reinstate._prompts.prompt import INTRO
 from reinstate._results import summarize
 from reinstate._store import RunFolder
 from reinstate._store.claim import has_results, sole_writer
-from reinstate._study.manifest import blueprint_of, continues, manifest_of, require_same_weights, versions
+from reinstate._study.manifest import continues, manifest_of, require_same_weights, spec_of, versions
 from reinstate._study.settings import BEHAVIOURAL, Resources, Settings, resolve
 from reinstate._study.stimuli import Stimuli
 from reinstate._study.study import Study
 from reinstate._study.work.pools import LocalPool, RayPool, require_ray, uses_ray, working_device
 from reinstate._study.work.scheduler import Scheduler
 from reinstate._study.work.worker import Recipe, Worker
-from reinstate._task.prompt import INTRO
 from reinstate._text import Document
 
 
@@ -42,10 +42,10 @@ def plan(given: Mapping[str, Any], out: Path | None) -> Plan:
     if uses_ray(resources):
         require_ray()
     device = working_device(resources)
-    blueprint = describe(settings.model, resources.trust_remote_code)
-    if settings.no_rope and not has_rope(blueprint.text_config):
-        raise InputError(f"{blueprint.name} has no rotary position embedding to turn off. Leave out --no-rope.")
-    stimuli = Stimuli(settings, blueprint)
+    spec = describe(settings.model, resources.trust_remote_code)
+    if settings.no_rope and not has_rope(spec.text_config):
+        raise InputError(f"{spec.name} has no rotary position embedding to turn off. Leave out --no-rope.")
+    stimuli = Stimuli(settings, spec)
     if settings.booksort is not None:
         if settings.steps != ("behaviour",):
             raise InputError("Book-SORT is a test of behaviour only. Run it with `reinstate sort --booksort`.")
@@ -60,7 +60,7 @@ def plan(given: Mapping[str, Any], out: Path | None) -> Plan:
     dtype = settings.dtype
     if dtype == "auto" and folder.exists and has_results(folder):  # the same command goes on, on any machine
         dtype = folder.manifest["model"]["dtype"]
-    manifest = manifest_of(stimuli, placement.choose_dtype(blueprint, dtype, device))
+    manifest = manifest_of(stimuli, placement.choose_dtype(spec, dtype, device))
     continues(folder, manifest)
     return Plan(stimuli, resources, folder, manifest)
 
@@ -77,22 +77,22 @@ def starting(planned: Plan, command: str) -> Iterator[Study]:
         for name, document in documents.items():
             if folder.text(f"documents/{name}") != document.text:
                 folder.write_text(f"documents/{name}", document.text)
-        with _working(folder, stimuli.blueprint, planned.resources, command) as study:
+        with _working(folder, stimuli.spec, planned.resources, command) as study:
             yield study
 
 
 @contextmanager
 def reopening(path: Path, given: Mapping[str, Any], command: str) -> Iterator[Study]:
     """`given` may hold resources, and `model` for a model folder that has moved."""
-    blueprint, resources = blueprint_of(path, given), resolve(given)[1]
-    with sole_writer(path), _working(RunFolder(path), blueprint, resources, command) as study:
+    spec, resources = spec_of(path, given), resolve(given)[1]
+    with sole_writer(path), _working(RunFolder(path), spec, resources, command) as study:
         yield study
 
 
-def model_of(path: Path, blueprint: Blueprint, given: Mapping[str, Any]) -> LanguageModel:
+def model_of(path: Path, spec: ModelSpec, given: Mapping[str, Any]) -> LanguageModel:
     """A run's model, for work that writes nothing to its folder. `given` is as for `reopening`."""
     manifest = RunFolder(path).manifest
-    worker = Worker(_recipe(manifest, blueprint, resolve(given)[1]), blueprint)
+    worker = Worker(_recipe(manifest, spec, resolve(given)[1]), spec)
     model = worker.model(manifest["settings"]["random_init"])
     if "random_weights" in manifest["model"]:
         require_same_weights(path, manifest["model"]["random_weights"], model.model.config.random_weights)
@@ -103,17 +103,17 @@ def read_as_run(model: LanguageModel, document: Document, settings: Settings) ->
     return model.read(document, intro=settings.intro or INTRO, chat=settings.chat, rope=not settings.no_rope)
 
 
-def _recipe(manifest: dict[str, Any], blueprint: Blueprint, resources: Resources) -> Recipe:
-    settings, name = manifest["settings"], blueprint.source or blueprint.name
+def _recipe(manifest: dict[str, Any], spec: ModelSpec, resources: Resources) -> Recipe:
+    settings, name = manifest["settings"], spec.source or spec.name
     return Recipe(name, manifest["model"]["dtype"], settings["seed"], settings["chat"], resources)
 
 
 @contextmanager
-def _working(folder: RunFolder, blueprint: Blueprint, resources: Resources, command: str) -> Iterator[Study]:
+def _working(folder: RunFolder, spec: ModelSpec, resources: Resources, command: str) -> Iterator[Study]:
     manifest = folder.manifest
-    recipe = _recipe(manifest, blueprint, resources)
-    with closing(RayPool(recipe) if uses_ray(resources) else LocalPool(recipe, blueprint)) as pool:
-        study = Study(folder, blueprint, Scheduler(pool))
+    recipe = _recipe(manifest, spec, resources)
+    with closing(RayPool(recipe) if uses_ray(resources) else LocalPool(recipe, spec)) as pool:
+        study = Study(folder, spec, Scheduler(pool))
         yield study
         if command not in study.manifest["commands"]:
             study.update_manifest(commands=[*study.manifest["commands"], command])

@@ -6,10 +6,10 @@ from typing import Any
 
 from reinstate._api.runs import Run
 from reinstate._errors import InputError
-from reinstate._study.manifest import blueprint_of, settings_of
+from reinstate._prompts.prompt import PromptPrefix
+from reinstate._prompts.sort import questions_of
+from reinstate._study.manifest import settings_of, spec_of
 from reinstate._study.stimuli import prompter_of, wording_of
-from reinstate._task.prompt import Preamble
-from reinstate._task.sort import questions_of
 
 
 def trial_prompt(path: Path, trial: int, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -21,12 +21,12 @@ def trial_prompt(path: Path, trial: int, given: Mapping[str, Any]) -> tuple[str,
         raise InputError(
             f"{path} has no trial {trial}. Its trials run from {trials['trial'].min()} to {trials['trial'].max()}."
         )
-    settings, blueprint = settings_of(run.manifest), blueprint_of(path, given)
+    settings, spec = settings_of(run.manifest), spec_of(path, given)
     document = None if row["condition"].iloc[0] == "no_document" else run.document(row["document"].iloc[0])
-    preamble = Preamble(prompter_of(settings, blueprint), document)
-    question = preamble.encode(questions_of(row, document, wording_of(settings))[0])
-    ids = preamble.ids + question.ids
-    return blueprint.tokenizer.decode(ids, clean_up_tokenization_spaces=False), {
+    prefix = PromptPrefix(prompter_of(settings, spec), document)
+    question = prefix.encode(questions_of(row, document, wording_of(settings))[0])
+    ids = prefix.ids + question.ids
+    return spec.tokenizer.decode(ids, clean_up_tokenization_spaces=False), {
         "input_ids": ids,
         "label_ids": [label[0] for label in question.labels],
         "segment_spans": [question.spans[slot] for slot in "ab"],

@@ -48,7 +48,7 @@ def plan_all(members: Members) -> list["Plan"]:
             plans.append(planned := plan(settings, folder))
         except InputError as error:
             raise InputError(f"For {folder.name}: {error}") from error
-        model = planned.stimuli.blueprint
+        model = planned.stimuli.spec
         if varies_length and model.context is not None and settings["max_tokens"] > model.context:
             raise InputError(
                 f"--max-tokens {settings['max_tokens']} is past the context of {model.name}. "

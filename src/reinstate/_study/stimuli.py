@@ -8,14 +8,14 @@ import pandas as pd
 
 from reinstate._engine.rope import check_one_regime
 from reinstate._errors import InputError
-from reinstate._models.blueprint import Blueprint
+from reinstate._models.spec import ModelSpec
+from reinstate._prompts.fitting import cut_at_sentence, cut_to_fit, prompt_tokens
+from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
+from reinstate._prompts.segments import disjoint_starts, most_pairs, pairs
+from reinstate._prompts.sort import Wording
 from reinstate._seeds import stream
 from reinstate._study.settings import NOUNS, Settings
 from reinstate._tables import read_booksort
-from reinstate._task.fitting import cut_at_sentence, cut_to_fit, prompt_tokens
-from reinstate._task.prompt import INTRO, Preamble, Prompter
-from reinstate._task.segments import disjoint_starts, most_pairs, pairs
-from reinstate._task.sort import Wording
 from reinstate._text import Document, load_source
 
 _FEWEST_SEGMENTS = 8
@@ -28,8 +28,8 @@ def wording_of(settings: Settings) -> Wording:
     return Wording(**{name: value for name, value in given.items() if value is not None})
 
 
-def prompter_of(settings: Settings, blueprint: Blueprint) -> Prompter:
-    return Prompter(blueprint.tokenizer, settings.intro or INTRO, settings.chat)
+def prompter_of(settings: Settings, spec: ModelSpec) -> Prompter:
+    return Prompter(spec.tokenizer, settings.intro or INTRO, settings.chat)
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Stimuli:
     """`settings` ends up resolved: with the prompt spelled out, and with a number of pairs that fits."""
 
     settings: Settings
-    blueprint: Blueprint
+    spec: ModelSpec
     documents: dict[str, Document] = field(default_factory=dict)
     entries: dict[str, dict[str, Any]] = field(default_factory=dict)  # the manifest's `documents`
     uncut: Document | None = None  # the test document, if it was cut
@@ -46,8 +46,8 @@ class Stimuli:
     def __post_init__(self) -> None:
         self.wording = wording_of(self.settings)
         self._update(intro=self.settings.intro or INTRO, **vars(self.wording))
-        self.prompter = prompter_of(self.settings, self.blueprint)
-        labels = Preamble(self.prompter, None).encode(self.wording("x", "y")).labels
+        self.prompter = prompter_of(self.settings, self.spec)
+        labels = PromptPrefix(self.prompter, None).encode(self.wording("x", "y")).labels
         if any(len(label) > 1 for label in labels):
             raise InputError(
                 f"The labels {self.wording.labels} are not one token each in this model. Set other `labels`."
@@ -86,10 +86,10 @@ class Stimuli:
         if self.settings.text is None or self.settings.pairs is None:
             raise InputError("There is nothing to order. Give --text and a number of --pairs.")
         whole = self._load(self.settings.text)
-        context = self.blueprint.context
+        context = self.spec.context
         if context and not (self.settings.max_tokens or self.settings.max_words) and len(whole) > 2 * context:
             raise InputError(  # tokenising a very long text just to refuse it would be slow
-                f"{whole.name} has {len(whole):,} {whole.unit}, and the context of {self.blueprint.name} is "
+                f"{whole.name} has {len(whole):,} {whole.unit}, and the context of {self.spec.name} is "
                 f"{context:,} tokens. Cut it with --max-tokens {context}."
             )
         document = self.fitted(whole, shuffle=True)  # the same cut, whether or not the shuffled text is asked
@@ -130,7 +130,7 @@ class Stimuli:
 
     def fitted(self, whole: Document, shuffle: bool) -> Document:
         """Cut first and shuffled afterwards, so that both versions hold the same words."""
-        settings, context = self.settings, self.blueprint.context
+        settings, context = self.settings, self.spec.context
         document = cut_at_sentence(whole, settings.max_words) if settings.max_words else whole
         reason = f"the limit of {settings.max_words or 0:,} {whole.unit}"
         if settings.max_tokens is not None:
@@ -149,12 +149,12 @@ class Stimuli:
             self._cuts.setdefault(reason, []).append(f"{whole.name} from {was} to {len(document):,} {document.unit}")
         return document
 
-    def _needs(self, preamble: Preamble) -> int:
-        return prompt_tokens(preamble, self.wording, self.settings.segment_words)
+    def _needs(self, prefix: PromptPrefix) -> int:
+        return prompt_tokens(prefix, self.wording, self.settings.segment_words)
 
     def _fits(self, document: Document) -> bool:
-        context = self.blueprint.context
-        return context is None or self._needs(Preamble(self.prompter, document)) <= context
+        context = self.spec.context
+        return context is None or self._needs(PromptPrefix(self.prompter, document)) <= context
 
     def _can_shuffle(self, document: Document) -> bool:
         return len(document.sentence_starts) > self.settings.shuffle_blocks
@@ -177,24 +177,24 @@ class Stimuli:
         return document.renamed(next(name for name in names if name.lower().removesuffix("-shuffled") not in taken))
 
     def _add(self, document: Document, role: str, whole: Document) -> None:
-        preamble, context = Preamble(self.prompter, document), self.blueprint.context
-        needed = self._needs(preamble)
+        prefix, context = PromptPrefix(self.prompter, document), self.spec.context
+        needed = self._needs(prefix)
         if context is not None and needed > context:
             remedy = (
                 "Choose a model with a longer context." if role == "excerpt" else f"Cut it with --max-tokens {context}."
             )
             raise InputError(
-                f"{document.name} and a question need {needed:,} tokens, and the context of {self.blueprint.name} "
+                f"{document.name} and a question need {needed:,} tokens, and the context of {self.spec.name} "
                 f"is {context:,}. {remedy}"
             )
-        check_one_regime(self.blueprint.text_config, len(preamble.ids), needed)
+        check_one_regime(self.spec.text_config, len(prefix.ids), needed)
         self.documents[document.name] = document
         self.entries[document.name] = {
             "role": role,
             "sha256": document.sha256,
             "source_sha256": whole.sha256,
             "words": len(document),
-            "tokens": len(preamble.offsets),
+            "tokens": len(prefix.offsets),
             "unit": document.unit,
         }
 

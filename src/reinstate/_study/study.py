@@ -8,22 +8,22 @@ import pandas as pd
 
 from reinstate._errors import InputError
 from reinstate._heads import in_model_order, parse_head
-from reinstate._models.blueprint import Blueprint
+from reinstate._models.spec import ModelSpec
+from reinstate._prompts.prompt import INTRO
 from reinstate._store import RunFolder
 from reinstate._store.partial import Arrays, Partial
 from reinstate._study.manifest import require_same_weights, settings_of
 from reinstate._study.stimuli import wording_of
 from reinstate._study.work.job import Job, Source
 from reinstate._study.work.scheduler import Scheduler
-from reinstate._task.prompt import INTRO
 from reinstate._text import Document
 
 
 class Study:
     """Steps take one of these. Each returns at once if its result is already in the folder."""
 
-    def __init__(self, folder: RunFolder, blueprint: Blueprint, scheduler: Scheduler) -> None:
-        self.folder, self.blueprint, self.scheduler = folder, blueprint, scheduler
+    def __init__(self, folder: RunFolder, spec: ModelSpec, scheduler: Scheduler) -> None:
+        self.folder, self.spec, self.scheduler = folder, spec, scheduler
         self.manifest = folder.manifest
         self.settings = settings_of(self.manifest)
         self.wording, self.intro = wording_of(self.settings), self.settings.intro or INTRO

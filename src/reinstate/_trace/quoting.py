@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from reinstate._task.question import Question, escaped, pieces
-from reinstate._task.sort import Wording
+from reinstate._prompts.question import Question, escaped, pieces
+from reinstate._prompts.sort import Wording
 from reinstate._text import Document, boundaries
 
 # Whatever a head attends to from most of these, it does not attend to for its content.

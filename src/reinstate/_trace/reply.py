@@ -17,7 +17,7 @@ from reinstate._engine.engine import require_finite
 from reinstate._engine.passes import Hook, View
 from reinstate._engine.recorders import AttentionProfiles, Head
 from reinstate._progress import progress
-from reinstate._task.question import Question
+from reinstate._prompts.question import Question
 
 _TOKENS_AT_ONCE = 32
 
@@ -53,11 +53,11 @@ class Reply:
 
     def __init__(self, memory: Memory, question: Question, heads: Sequence[str], max_new_tokens: int) -> None:
         reading = memory._reading
-        engine, prefix, asked = reading.engine, reading.prefix, reading.encode(question)[0].ids
+        engine, prefix, asked = reading.engine, reading.cache, reading.encode(question)[0].ids
         with progress("Answering", max_new_tokens, "tokens") as advance:
             self.ids = engine.generate(prefix, asked, [_Counter(advance)], max_new_tokens, reading.stop_tokens())
-        self.pieces = pieces_of(self.ids, reading.preamble.prompter.encoder.tokenizer)
-        self._heads, self._document = reading.heads(heads), reading.preamble.document_span
+        self.pieces = pieces_of(self.ids, reading.prefix.prompter.encoder.tokenizer)
+        self._heads, self._document = reading.heads(heads), reading.prefix.document_span
         self._asked, self._start = len(asked), prefix.length
         self._queries = _Queries(self._heads)
         engine.run(prefix, [asked + self.ids[:-1]], [[self._queries]], None)

@@ -6,15 +6,15 @@ from typing import Any
 from reinstate._api.runs import Run
 from reinstate._engine.rope import check_one_regime
 from reinstate._errors import InputError
-from reinstate._models.blueprint import Blueprint
+from reinstate._models.spec import ModelSpec
+from reinstate._prompts.fitting import cut_to_fit, prompt_tokens
+from reinstate._prompts.prompt import PromptPrefix
+from reinstate._prompts.question import Question
 from reinstate._store import RunFolder
-from reinstate._study.manifest import blueprint_of, settings_of
+from reinstate._study.manifest import settings_of, spec_of
 from reinstate._study.opening import model_of, read_as_run
 from reinstate._study.settings import Settings
 from reinstate._study.stimuli import prompter_of, wording_of
-from reinstate._task.fitting import cut_to_fit, prompt_tokens
-from reinstate._task.prompt import Preamble
-from reinstate._task.question import Question
 from reinstate._text import Document
 from reinstate._trace.quoting import UNRELATED, quoting
 from reinstate._trace.record import TRACE_FORMAT, Trace
@@ -27,15 +27,15 @@ def trace(run: Run, request: Request, given: Mapping[str, Any]) -> Trace:
     """`given` is as for `model_of`."""
     settings, whole, notes = settings_of(run.manifest), request.document, list(request.notes)
     question = Question("{question}", question=request.question) if request.question else None
-    blueprint = blueprint_of(run.path, given)
-    document = _fitted(request, question, settings, blueprint)
+    spec = spec_of(run.path, given)
+    document = _fitted(request, question, settings, spec)
     if len(document) < len(whole):
         notes.append(
             f"Only the first {len(document):,} of {len(whole):,} {whole.unit} were read, to fit "
             f"{request.max_tokens:,} tokens. No source beyond them can be found."
         )
     direction = run.direction(request.heads[0]) if RunFolder(run.path).has("directions.safetensors") else None
-    memory = read_as_run(model_of(run.path, blueprint, given), document, settings)
+    memory = read_as_run(model_of(run.path, spec, given), document, settings)
     tracer = Tracer(memory, request.heads, direction, wording_of(settings))
     if question is None:
         entries = tracer.quotes(request.quotes)
@@ -68,19 +68,19 @@ def trace(run: Run, request: Request, given: Mapping[str, Any]) -> Trace:
     }
 
 
-def _fitted(request: Request, question: Question | None, settings: Settings, blueprint: Blueprint) -> Document:
+def _fitted(request: Request, question: Question | None, settings: Settings, spec: ModelSpec) -> Document:
     """The text to read. What the model cannot take is refused here, before its weights load."""
-    prompter, wording, document = prompter_of(settings, blueprint), wording_of(settings), request.document
-    blank = Preamble(prompter, None)
+    prompter, wording, document = prompter_of(settings, spec), wording_of(settings), request.document
+    blank = PromptPrefix(prompter, None)
     room = max(len(blank.encode(quoting(wording, text)).ids) for text in (*request.quotes, *UNRELATED))
     if question is not None:
         room = max(room, len(blank.encode(question).ids) + request.max_new_tokens)
 
-    def needs(preamble: Preamble) -> int:
+    def needs(prefix: PromptPrefix) -> int:
         # Two segments of half a probe's length bound one probe.
-        return max(len(preamble.ids) + room, prompt_tokens(preamble, wording, LONGEST_PROBE // 2))
+        return max(len(prefix.ids) + room, prompt_tokens(prefix, wording, LONGEST_PROBE // 2))
 
-    context, limit = blueprint.context, request.max_tokens
+    context, limit = spec.context, request.max_tokens
     if (bound := min(filter(None, (context, limit)), default=None)) and len(blank.ids) + room >= bound:
         what, remedy = (
             ("question and its answer", "Lower --max-new-tokens") if question else ("longest quote", "Shorten it")
@@ -91,11 +91,11 @@ def _fitted(request: Request, question: Question | None, settings: Settings, blu
         )
     if limit is not None:
         document = cut_to_fit(document, prompter, limit, needs)
-    preamble = Preamble(prompter, document.cut(8 * context) if context else document)  # as no token holds 8 words
-    if context is not None and needs(preamble) > context:
+    prefix = PromptPrefix(prompter, document.cut(8 * context) if context else document)  # as no token holds 8 words
+    if context is not None and needs(prefix) > context:
         raise InputError(
             f"{document.name!r} has {len(document):,} {document.unit}, too many for the {context:,} tokens of "
-            f"{blueprint.name}'s context. Read only its start with --max-tokens {context}, or give a shorter text."
+            f"{spec.name}'s context. Read only its start with --max-tokens {context}, or give a shorter text."
         )
-    check_one_regime(blueprint.text_config, len(preamble.ids), needs(preamble))
+    check_one_regime(spec.text_config, len(prefix.ids), needs(prefix))
     return document

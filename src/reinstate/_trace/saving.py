@@ -7,8 +7,8 @@ import tempfile
 import warnings
 from pathlib import Path
 
+from reinstate._atomic import write_atomically
 from reinstate._errors import InputError
-from reinstate._store.atomic import write_atomically
 from reinstate._trace.record import FOLDER, Trace, read_trace
 
 _PAGE_SUFFIXES = (".html", ".htm")

@@ -8,7 +8,7 @@ from scipy.optimize import isotonic_regression
 from scipy.stats import kendalltau
 
 from reinstate._api.memory import Memory
-from reinstate._task.sort import Wording
+from reinstate._prompts.sort import Wording
 from reinstate._text import Document
 from reinstate._trace.quoting import quoting_by_word
 from reinstate._trace.record import Place, Source, TimeCode

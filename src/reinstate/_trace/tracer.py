@@ -13,8 +13,8 @@ import numpy as np
 
 from reinstate._api.memory import Memory
 from reinstate._progress import progress
-from reinstate._task.question import Question
-from reinstate._task.sort import Wording
+from reinstate._prompts.question import Question
+from reinstate._prompts.sort import Wording
 from reinstate._trace.passages import PassageFinder, find_sinks
 from reinstate._trace.quoting import UNRELATED, length_of, quoting
 from reinstate._trace.record import Entry, Finding, TimeCode, Token

@@ -7,8 +7,8 @@ central passages gains nothing.
 import numpy as np
 
 from reinstate import Document, Passage, Wording
+from reinstate._prompts.segments import usable_starts
 from reinstate._seeds import stream
-from reinstate._task.segments import usable_starts
 
 WORDING = Wording(
     "Here is a passage from the text: {cue}\n\n"

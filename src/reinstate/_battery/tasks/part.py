@@ -7,8 +7,8 @@ taste for one of them gains nothing.
 from itertools import combinations
 
 from reinstate import Document, Passage, Wording
+from reinstate._prompts.segments import usable_starts
 from reinstate._seeds import stream
-from reinstate._task.segments import usable_starts
 
 WORDING = Wording(
     "Here is a passage from the text: {passage}\n\nIn which part of the text did that passage stand?\n\n"

@@ -9,8 +9,8 @@ from math import lcm
 import numpy as np
 
 from reinstate import Document, Passage, Wording
+from reinstate._prompts.segments import disjoint_starts
 from reinstate._seeds import stream
-from reinstate._task.segments import disjoint_starts
 
 WORDING = Wording("Which of these two segments was in the text?\n\nSegment A: {a}\n\nSegment B: {b}")
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from reinstate._analysis.localization import MASS_RATIO
 from reinstate._report import charts, maps
 from reinstate._report.parts import Figure, Section, Table
 from reinstate._report.rows import yes_no
 from reinstate._report.run import Run
 from reinstate._results.wording import count, share
+from reinstate._stats.localization import MASS_RATIO
 
 _LISTED = 10
 _PLACE = ["head", "layer", "index"]

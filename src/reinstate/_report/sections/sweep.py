@@ -4,13 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from reinstate._analysis.intervals import estimate
 from reinstate._report import charts, maps
 from reinstate._report.parts import Figure, Section, Spec, Table
 from reinstate._report.rows import cell, untestable
 from reinstate._report.run import Run
 from reinstate._report.style import BLUE, GREY, RED, Look
 from reinstate._results.wording import count
+from reinstate._stats.intervals import estimate
 
 _LOOKS = {
     "Other heads": Look(GREY),

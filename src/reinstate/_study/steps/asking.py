@@ -7,11 +7,11 @@ import pandas as pd
 
 from reinstate._api.edits import Edit
 from reinstate._api.memory import Memory
+from reinstate._prompts.question import Question
+from reinstate._prompts.sort import Wording, questions_of
 from reinstate._store.partial import Arrays
 from reinstate._study.study import Study
 from reinstate._study.work.job import Job
-from reinstate._task.question import Question
-from reinstate._task.sort import Wording, questions_of
 from reinstate._text import Document
 
 SHOWN = ["segment_a", "segment_b", "position_a", "position_b"]

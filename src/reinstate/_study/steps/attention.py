@@ -3,16 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import LAGS
 from reinstate._api.memory import Memory
 from reinstate._heads import parse_head
+from reinstate._prompts.question import Passage
+from reinstate._prompts.sort import Wording, questions_of
 from reinstate._seeds import stream
+from reinstate._stats import LAGS
 from reinstate._store.partial import Arrays
 from reinstate._study.steps import localization
 from reinstate._study.study import Study
 from reinstate._study.work.job import Job
-from reinstate._task.question import Passage
-from reinstate._task.sort import Wording, questions_of
 from reinstate._text import Document
 
 _TOP, _CONTROLS = 16, 8

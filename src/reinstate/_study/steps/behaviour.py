@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from reinstate._prompts.segments import pairs
+from reinstate._prompts.sort import trials_of
 from reinstate._study.steps.asking import answers, asking_job
 from reinstate._study.study import Study
-from reinstate._task.segments import pairs
-from reinstate._task.sort import trials_of
 from reinstate._text import Document
 
 _TITLES = {"intact": "Ordering", "shuffled": "Ordering, shuffled", "no_document": "Ordering, no document"}

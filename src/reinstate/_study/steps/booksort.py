@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from reinstate._store.atomic import write_atomically
+from reinstate._atomic import write_atomically
+from reinstate._prompts.sort import trials_of
 from reinstate._study.steps.asking import answers, asking_job
 from reinstate._study.study import Study
-from reinstate._task.sort import trials_of
 
 _KEYS = ["book_idx", "excerpt_idx", "segment_idx", "excerpt_words", "segment_words", "present_seg1_first"]
 

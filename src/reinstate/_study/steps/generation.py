@@ -9,15 +9,15 @@ from reinstate._api.runs import Run
 from reinstate._engine.rope import check_one_regime
 from reinstate._errors import InputError
 from reinstate._heads import in_model_order
-from reinstate._models.blueprint import Blueprint
+from reinstate._models.spec import ModelSpec
 from reinstate._progress import progress
-from reinstate._study.manifest import blueprint_of, settings_of
+from reinstate._prompts.fitting import cut_to_fit
+from reinstate._prompts.prompt import PromptPrefix
+from reinstate._prompts.question import ALL, Question, escaped
+from reinstate._study.manifest import settings_of, spec_of
 from reinstate._study.opening import model_of, read_as_run
 from reinstate._study.settings import Settings
 from reinstate._study.stimuli import prompter_of
-from reinstate._task.fitting import cut_to_fit
-from reinstate._task.prompt import Preamble
-from reinstate._task.question import ALL, Question, escaped
 from reinstate._text import Document, load_source
 
 
@@ -38,9 +38,9 @@ def run(path: Path, request: Request, given: Mapping[str, Any]) -> dict[str, Any
     directions = {head: folder.direction(head) for head in heads}
     question = Question(escaped(request.ask))
     whole = load_source(request.text, encoding=given.get("encoding")) if request.text else folder.document()
-    blueprint = blueprint_of(path, given)
-    document = _fitted(whole, question, request.max_new_tokens, given.get("max_tokens"), settings, blueprint)
-    memory = read_as_run(model_of(path, blueprint, given), document, settings)
+    spec = spec_of(path, given)
+    document = _fitted(whole, question, request.max_new_tokens, given.get("max_tokens"), settings, spec)
+    memory = read_as_run(model_of(path, spec, given), document, settings)
     alphas = list(dict.fromkeys(alpha + 0.0 for alpha in request.alphas))
     variants = [[], *([Scale(head, directions[head], alpha, at=ALL) for head in heads] for alpha in alphas)]
     texts = []
@@ -58,27 +58,27 @@ def run(path: Path, request: Request, given: Mapping[str, Any]) -> dict[str, Any
 
 
 def _fitted(
-    document: Document, question: Question, new_tokens: int, limit: int | None, settings: Settings, blueprint: Blueprint
+    document: Document, question: Question, new_tokens: int, limit: int | None, settings: Settings, spec: ModelSpec
 ) -> Document:
     """The text, cut if that was asked for, and refused if it leaves no room for the question and the reply."""
-    prompter, context = prompter_of(settings, blueprint), blueprint.context
+    prompter, context = prompter_of(settings, spec), spec.context
 
-    def needs(preamble: Preamble) -> int:
-        return len(preamble.ids) + len(preamble.encode(question).ids) + new_tokens
+    def needs(prefix: PromptPrefix) -> int:
+        return len(prefix.ids) + len(prefix.encode(question).ids) + new_tokens
 
     if limit:
         limit = min(limit, context or limit)
-        if needs(Preamble(prompter, document.cut(1))) > limit:
+        if needs(PromptPrefix(prompter, document.cut(1))) > limit:
             raise InputError(
                 f"The question and {new_tokens:,} new tokens leave no room for the text in {limit:,} tokens. "
                 "Raise --max-tokens, or lower --max-new-tokens."
             )
         document = cut_to_fit(document, prompter, limit, needs)
-    preamble = Preamble(prompter, document)
-    if context is not None and needs(preamble) > context:
+    prefix = PromptPrefix(prompter, document)
+    if context is not None and needs(prefix) > context:
         raise InputError(
-            f"{document.name}, the question and the reply need {needs(preamble):,} tokens, and the context of "
-            f"{blueprint.name} is {context:,}. Cut the text with --max-tokens {context}, or lower --max-new-tokens."
+            f"{document.name}, the question and the reply need {needs(prefix):,} tokens, and the context of "
+            f"{spec.name} is {context:,}. Cut the text with --max-tokens {context}, or lower --max-new-tokens."
         )
-    check_one_regime(blueprint.text_config, len(preamble.ids), needs(preamble))
+    check_one_regime(spec.text_config, len(prefix.ids), needs(prefix))
     return document

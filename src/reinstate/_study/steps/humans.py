@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import score
 from reinstate._errors import InputError
+from reinstate._prompts.segments import bin_columns, bin_edges
+from reinstate._stats import score
 from reinstate._study.steps.asking import SHOWN, answers, asking_job
 from reinstate._study.stimuli import Stimuli
 from reinstate._study.study import Study
 from reinstate._tables import read_judgments
-from reinstate._task.segments import bin_columns, bin_edges
 from reinstate._text import Document, load_source
 
 _OURS = ["participant", "pair", "position_a", "position_b", "segment_words", "distance_words", "bin_low", "bin_high"]
@@ -76,9 +76,9 @@ def _texts(study: Study, given: Document | None) -> tuple[Document, Document]:
 
 def _within_context(study: Study, text: Document, segment_words: int) -> Document:
     """As much of the text as the run's token limit and the model's context allow beside these segments."""
-    limit = study.settings.max_tokens or study.blueprint.context
+    limit = study.settings.max_tokens or study.spec.context
     changes = {"max_tokens": limit, "max_words": None, "segment_words": segment_words}
-    return Stimuli(study.settings.model_copy(update=changes), study.blueprint).fitted(text, shuffle=False)
+    return Stimuli(study.settings.model_copy(update=changes), study.spec).fitted(text, shuffle=False)
 
 
 def _with_pairs(table: pd.DataFrame, document: Document) -> pd.DataFrame:

@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import localize
 from reinstate._api.memory import Memory
+from reinstate._prompts.segments import disjoint_starts, partners, segments
+from reinstate._prompts.sort import Wording, questions_of
 from reinstate._seeds import stream
+from reinstate._stats import localize
 from reinstate._store.partial import Arrays
 from reinstate._study.study import Study
 from reinstate._study.work.job import Job
-from reinstate._task.segments import disjoint_starts, partners, segments
-from reinstate._task.sort import Wording, questions_of
 
 
 def run(study: Study) -> pd.DataFrame:

@@ -12,7 +12,7 @@ def run(study: Study, variant: str) -> None:
     if study.settings.no_rope or study.settings.random_init:
         study.note("This run has RoPE off or random weights itself, so it is not repeated with either.")
         return
-    if variant == "no_rope" and not has_rope(study.blueprint.text_config):
+    if variant == "no_rope" and not has_rope(study.spec.text_config):
         study.note("The model has no rotary position embedding, so the repeat with RoPE off does not apply.")
         return
     localization.run(study)
@@ -24,5 +24,5 @@ def run(study: Study, variant: str) -> None:
         model = {key: value for key, value in study.manifest["model"].items() if key != "random_weights"}
         settings = study.manifest["settings"] | {variant: True, "steps": ["localize"]}
         folder.write_json("manifest", study.manifest | {"model": model, "settings": settings})
-    localization.run(Study(folder, study.blueprint, study.scheduler))
+    localization.run(Study(folder, study.spec, study.scheduler))
     folder.write_json("summary", summarize(folder))

@@ -5,12 +5,12 @@ import pandas as pd
 
 from reinstate._api.memory import Memory
 from reinstate._heads import parse_head
+from reinstate._prompts.sort import Wording, questions_of
 from reinstate._store.partial import Arrays
 from reinstate._study.steps import behaviour, localization
 from reinstate._study.steps.asking import SHOWN
 from reinstate._study.study import Study
 from reinstate._study.work.job import Job
-from reinstate._task.sort import Wording, questions_of
 
 
 def run(study: Study) -> None:

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis import sweep_table
 from reinstate._api.edits import Scale
 from reinstate._api.memory import Memory
 from reinstate._errors import InputError
 from reinstate._heads import head_names, parse_head
+from reinstate._prompts.sort import Wording, questions_of
 from reinstate._seeds import stream
+from reinstate._stats import sweep_table
 from reinstate._store.partial import Arrays
 from reinstate._study.steps import behaviour, localization
 from reinstate._study.steps.asking import SHOWN, VARIANTS_PER_JOB, answers, asking_job
 from reinstate._study.study import Study
 from reinstate._study.work.job import Job
-from reinstate._task.sort import Wording, questions_of
 
 BY_ESTIMATE, BY_TRS, AT_RANDOM = 24, 8, 8
 GRADIENT_PASSES = 4

@@ -14,14 +14,14 @@ from reinstate._battery import Task, Trials, draw_trials
 from reinstate._engine.rope import check_one_regime
 from reinstate._errors import InputError
 from reinstate._heads import parse_head
+from reinstate._prompts.prompt import Prompter
+from reinstate._prompts.question import Question
 from reinstate._results.tasks import UNEDITED
 from reinstate._store.partial import Arrays
 from reinstate._study.steps import interventions, localization
 from reinstate._study.steps.asking import answers, ask_variants, extra_passes
 from reinstate._study.study import Study
 from reinstate._study.work.job import Job
-from reinstate._task.prompt import Prompter
-from reinstate._task.question import Question
 
 
 class Variant(NamedTuple):
@@ -60,15 +60,15 @@ def _entries(study: Study) -> dict[str, Any]:
 
 
 def _prepared(study: Study, task: Task, items: int | None, before: dict[str, Any] | None) -> Prepared:
-    settings, blueprint, test = study.settings, study.blueprint, study.document(study.only("test"))
+    settings, spec, test = study.settings, study.spec, study.document(study.only("test"))
     count = items or (before["requested"] if before else settings.pairs or 1)
     wording, intro = task.wording or study.wording, task.intro or study.intro
     prompter, sizes = (
-        Prompter(blueprint.tokenizer, intro, settings.chat),
+        Prompter(spec.tokenizer, intro, settings.chat),
         (count, settings.segment_words, settings.seed),
     )
-    trials = draw_trials(task, test, sizes, wording, prompter, blueprint.context)
-    check_one_regime(blueprint.text_config, trials.prefix_tokens, trials.prompt_tokens)
+    trials = draw_trials(task, test, sizes, wording, prompter, spec.context)
+    check_one_regime(spec.text_config, trials.prefix_tokens, trials.prompt_tokens)
     digest = hashlib.sha256(f"{trials.sha256}{intro}{task.edit_at}".encode()).hexdigest()
     if before and before["sha256"] != digest:
         raise InputError(

@@ -8,7 +8,7 @@ import torch
 
 from reinstate._errors import InputError
 from reinstate._models import placement
-from reinstate._models.blueprint import Blueprint
+from reinstate._models.spec import ModelSpec
 from reinstate._study.settings import Resources
 from reinstate._study.work.worker import Outcome, Recipe, Worker
 
@@ -42,8 +42,8 @@ def working_device(resources: Resources) -> torch.device:
 class LocalPool:
     size = 1
 
-    def __init__(self, recipe: Recipe, blueprint: Blueprint) -> None:
-        self.worker = Worker(recipe, blueprint)
+    def __init__(self, recipe: Recipe, spec: ModelSpec) -> None:
+        self.worker = Worker(recipe, spec)
 
     def submit(self, slot: int, *chunk: Any) -> None:
         self._chunk = chunk

@@ -12,7 +12,7 @@ import torch
 from reinstate._api.memory import Memory
 from reinstate._api.model import LanguageModel, build
 from reinstate._models import placement
-from reinstate._models.blueprint import Blueprint, describe
+from reinstate._models.spec import ModelSpec, describe
 from reinstate._store.partial import Arrays
 from reinstate._study.settings import Resources
 from reinstate._study.work.job import Source
@@ -36,8 +36,8 @@ class Outcome(NamedTuple):
 
 
 class Worker:
-    def __init__(self, recipe: Recipe, blueprint: Blueprint | None = None) -> None:
-        self.recipe, self._blueprint = recipe, blueprint
+    def __init__(self, recipe: Recipe, spec: ModelSpec | None = None) -> None:
+        self.recipe, self._spec = recipe, spec
         self._model: tuple[bool, LanguageModel] | None = None
         self._memory: tuple[Source, Memory] | None = None
 
@@ -63,8 +63,8 @@ class Worker:
             recipe, resources = self.recipe, self.recipe.resources
             if resources.gpu_memory:
                 placement.cap_memory(placement.devices(resources.device), resources.gpu_memory)
-            self._blueprint = self._blueprint or describe(recipe.model, resources.trust_remote_code)
-            self._model = random_init, build(self._blueprint, resources.device, recipe.dtype, random_init, recipe.seed)
+            self._spec = self._spec or describe(recipe.model, resources.trust_remote_code)
+            self._model = random_init, build(self._spec, resources.device, recipe.dtype, random_init, recipe.seed)
         return self._model[1]
 
     def release(self) -> None:

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from analysis.simulate import add_clock, draw_pairs, noise_document, segment_effects, trials_table
-from reinstate._analysis import (
+from reinstate._stats import (
     Dependence,
     localize,
     mean_interval,
@@ -16,6 +15,7 @@ from reinstate._analysis import (
     slope_test,
     sweep_table,
 )
+from stats.simulate import add_clock, draw_pairs, noise_document, segment_effects, trials_table
 
 # Pairs, words in the text, words in a segment.
 DESIGNS = {"bin": (5, 1500, 20), "quick": (48, 1500, 20), "crowded": (400, 3000, 50), "novel": (500, 70000, 50)}

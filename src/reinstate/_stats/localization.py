@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis.dominance import dominance, reinstatement_score
-from reinstate._analysis.heldout import NO_DOCUMENTS, HeldOut, Representations, check_representations, reduce_document
-from reinstate._analysis.intervals import rank_agreement
-from reinstate._analysis.kendall import kendall_tau, permuted_tau
-from reinstate._analysis.probes import fit_probes
-from reinstate._analysis.threads import map_in_threads
 from reinstate._errors import InputError
 from reinstate._heads import head_names
 from reinstate._seeds import stream
+from reinstate._stats.dominance import dominance, reinstatement_score
+from reinstate._stats.heldout import NO_DOCUMENTS, HeldOut, Representations, check_representations, reduce_document
+from reinstate._stats.intervals import rank_agreement
+from reinstate._stats.kendall import kendall_tau, permuted_tau
+from reinstate._stats.probes import fit_probes
+from reinstate._stats.threads import map_in_threads
 
 PERMUTATIONS = 1000
 MASS_RATIO = 5  # a reinstating head puts at least this many times the uniform share of attention on the source

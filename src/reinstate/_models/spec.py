@@ -28,7 +28,7 @@ _NOT_ATTENTION = ("linear", "mamba", "conv", "recurrent", "hybrid")
 
 
 @dataclass
-class Blueprint:
+class ModelSpec:
     name: str
     revision: str | None
     config: Any
@@ -73,14 +73,14 @@ class Blueprint:
         return model
 
 
-def describe(name: str, trust_remote_code: bool = False) -> Blueprint:
+def describe(name: str, trust_remote_code: bool = False) -> ModelSpec:
     """Reads the config and the tokenizer, and refuses what the config already rules out."""
     if name == PLANTED:
         model, tokenizer = build_planted()
         digest = hashlib.sha256(b"".join(weight.numpy().tobytes() for weight in _coarse_weights(model)))
-        return Blueprint(name, f"weights-{digest.hexdigest()[:16]}", model.config, tokenizer)
+        return ModelSpec(name, f"weights-{digest.hexdigest()[:16]}", model.config, tokenizer)
     if name.startswith(RANDOM):
-        return Blueprint(name, None, shape_config(name.removeprefix(RANDOM)), builtin_tokenizer())
+        return ModelSpec(name, None, shape_config(name.removeprefix(RANDOM)), builtin_tokenizer())
     folder = files.locate(name, weights=False)
     config = _read_config(name, folder, trust_remote_code)
     refuse_unsuitable(name, config)
@@ -93,8 +93,8 @@ def describe(name: str, trust_remote_code: bool = False) -> Blueprint:
     if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 2:  # transformers builds an empty one from no files
         raise InputError(f"{name} has no tokenizer. Save it beside the model with tokenizer.save_pretrained.")
     if Path(name).expanduser().is_dir():
-        return Blueprint(name, fingerprint(folder), config, tokenizer, trust_remote_code, str(folder.resolve()))
-    return Blueprint(name, folder.name, config, tokenizer, trust_remote_code, f"{name.partition('@')[0]}@{folder.name}")
+        return ModelSpec(name, fingerprint(folder), config, tokenizer, trust_remote_code, str(folder.resolve()))
+    return ModelSpec(name, folder.name, config, tokenizer, trust_remote_code, f"{name.partition('@')[0]}@{folder.name}")
 
 
 def refuse_unsuitable(name: str, config: Any) -> None:

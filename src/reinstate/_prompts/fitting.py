@@ -5,39 +5,39 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from reinstate._errors import InputError
-from reinstate._task.prompt import Preamble, Prompter
-from reinstate._task.sort import Wording
+from reinstate._prompts.prompt import Prompter, PromptPrefix
+from reinstate._prompts.sort import Wording
 from reinstate._text import Document
 
 _SLACK = 8  # a segment's first and last words may tokenise differently in the question
 
 
-def prompt_tokens(preamble: Preamble, wording: Wording, segment_words: int) -> int:
+def prompt_tokens(prefix: PromptPrefix, wording: Wording, segment_words: int) -> int:
     """An upper bound on the length of a prompt with any two segments of this document."""
-    document = preamble.document
+    document = prefix.document
     assert document is not None
     words = min(segment_words, len(document))
-    first = np.searchsorted(preamble.offsets[:, 1], document.word_starts[: len(document) - words + 1], "right")
-    last = np.searchsorted(preamble.offsets[:, 0], document.word_ends[words - 1 :], "left")
-    frame = len(preamble.encode(wording("x", "x")).ids)
-    return len(preamble.ids) + frame + 2 * (int((last - first).max()) + _SLACK)
+    first = np.searchsorted(prefix.offsets[:, 1], document.word_starts[: len(document) - words + 1], "right")
+    last = np.searchsorted(prefix.offsets[:, 0], document.word_ends[words - 1 :], "left")
+    frame = len(prefix.encode(wording("x", "x")).ids)
+    return len(prefix.ids) + frame + 2 * (int((last - first).max()) + _SLACK)
 
 
 def cut_to_fit(
     document: Document,
     prompter: Prompter,
     limit: int,
-    needs: Callable[[Preamble], int],
+    needs: Callable[[PromptPrefix], int],
     reorderings: Callable[[Document], Sequence[Document]] = lambda _: [],
 ) -> Document:
     """The start of a document, such that it and each of its `reorderings` need at most `limit` tokens."""
     document = document.cut(8 * limit)  # no token holds 8 words, so the rest need not be tokenised
     while True:
-        preambles = [Preamble(prompter, version) for version in (document, *reorderings(document))]
-        excess = max(map(needs, preambles)) - limit
+        prefixes = [PromptPrefix(prompter, version) for version in (document, *reorderings(document))]
+        excess = max(map(needs, prefixes)) - limit
         if excess <= 0:
             return document
-        offsets = preambles[0].offsets
+        offsets = prefixes[0].offsets
         words = int(np.searchsorted(document.word_ends, offsets[-excess, 0], "right")) if excess < len(offsets) else 0
         if words < 1:
             raise InputError(

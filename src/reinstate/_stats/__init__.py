@@ -1,8 +1,8 @@
 """Arrays and tables in, statistics out. Everything here is a pure function; docs/statistics.md gives the methods."""
 
-from reinstate._analysis.dependence import Dependence
-from reinstate._analysis.dominance import reinstatement_score
-from reinstate._analysis.intervals import (
+from reinstate._stats.dependence import Dependence
+from reinstate._stats.dominance import reinstatement_score
+from reinstate._stats.intervals import (
     Estimate,
     difference_of_independent,
     mean_interval,
@@ -11,11 +11,11 @@ from reinstate._analysis.intervals import (
     share_interval,
     slope_test,
 )
-from reinstate._analysis.kendall import kendall_tau
-from reinstate._analysis.lags import LAGS, lag_curve, lag_dependence, lag_effects
-from reinstate._analysis.localization import Localization, localize
-from reinstate._analysis.one_head import scores_with_direction, tau_with_direction
-from reinstate._analysis.pairs import (
+from reinstate._stats.kendall import kendall_tau
+from reinstate._stats.lags import LAGS, lag_curve, lag_dependence, lag_effects
+from reinstate._stats.localization import Localization, localize
+from reinstate._stats.one_head import scores_with_direction, tau_with_direction
+from reinstate._stats.pairs import (
     choice_scores,
     edited_margins,
     edited_preferences,
@@ -23,7 +23,7 @@ from reinstate._analysis.pairs import (
     pairs_table,
     score,
 )
-from reinstate._analysis.sweep import sweep_table
+from reinstate._stats.sweep import sweep_table
 
 __all__ = [
     "LAGS",

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from reinstate._analysis.dependence import Dependence
-from reinstate._analysis.intervals import Estimate, estimate, mean_limits
+from reinstate._stats.dependence import Dependence
+from reinstate._stats.intervals import Estimate, estimate, mean_limits
 
 LAGS = np.arange(-5, 6)
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis.dependence import Dependence
 from reinstate._errors import InputError
+from reinstate._stats.dependence import Dependence
 
 _SHARED_COLUMNS = ("condition", "document", "document_words", "segment_words", "distance_words", "bin_low", "bin_high")
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import reinstate
-from reinstate._task.segments import EDGES, most_pairs, partners
-from reinstate._task.sort import trials_of
+from reinstate._prompts.segments import EDGES, most_pairs, partners
+from reinstate._prompts.sort import trials_of
 
 GLACIER = reinstate.document("story:glacier")
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reinstate._analysis.probes import Probes, project
 from reinstate._errors import InputError
+from reinstate._stats.probes import Probes, project
 
 Representations = Mapping[str, np.ndarray]  # the keys of representations/NAME.safetensors
 NO_DOCUMENTS = "Localisation needs at least one held-out document. Name one with --heldout."

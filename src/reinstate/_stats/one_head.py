@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from reinstate._analysis.dominance import Phases, percentile_interval, reinstatement_score, resample_scores
-from reinstate._analysis.heldout import NO_DOCUMENTS, Representations, check_representations
-from reinstate._analysis.intervals import Estimate
-from reinstate._analysis.kendall import kendall_tau
-from reinstate._analysis.probes import project
 from reinstate._errors import InputError
 from reinstate._seeds import stream
+from reinstate._stats.dominance import Phases, percentile_interval, reinstatement_score, resample_scores
+from reinstate._stats.heldout import NO_DOCUMENTS, Representations, check_representations
+from reinstate._stats.intervals import Estimate
+from reinstate._stats.kendall import kendall_tau
+from reinstate._stats.probes import project
 
 
 def tau_with_direction(

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.stats import kendalltau
 
-from analysis.simulate import add_clock, noise_document
-from reinstate._analysis import localize, reinstatement_score, tau_with_direction
-from reinstate._analysis.probes import PENALTIES, fit_probes
 from reinstate._errors import InputError
+from reinstate._stats import localize, reinstatement_score, tau_with_direction
+from reinstate._stats.probes import PENALTIES, fit_probes
+from stats.simulate import add_clock, noise_document
 
 PHASES = ("encoding", "retrieval")
 

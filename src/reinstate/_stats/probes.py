@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reinstate._analysis.kendall import kendall_tau
-from reinstate._analysis.threads import map_in_threads
+from reinstate._stats.kendall import kendall_tau
+from reinstate._stats.threads import map_in_threads
 
 # Averaging a constant in fp32 leaves an error that can follow position, which τ would take for order.
 _ROUNDING = 32 * float(np.finfo(np.float32).eps)

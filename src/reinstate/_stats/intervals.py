@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtr, stdtrit
 from scipy.stats import rankdata
 
-from reinstate._analysis.dependence import Dependence
+from reinstate._stats.dependence import Dependence
 
 Estimate = dict[str, Any]  # "value", "low" and "high"; a limit is None where the data set none
 

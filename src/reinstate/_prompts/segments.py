@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from reinstate._errors import InputError
+from reinstate._prompts.question import Passage
 from reinstate._seeds import stream
-from reinstate._task.question import Passage
 from reinstate._text import Document
 
 EDGES = (400, 1000, 1500, 4000, 10000, 16500, 25000, 40000)  # those of the authors' study of people

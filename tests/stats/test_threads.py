@@ -1,6 +1,6 @@
 import pytest
 
-from reinstate._analysis.threads import _openblas_threads, map_in_threads
+from reinstate._stats.threads import _openblas_threads, map_in_threads
 
 
 def test_blas_gets_its_threads_back_even_after_an_error():

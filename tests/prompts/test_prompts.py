@@ -14,7 +14,7 @@ from transformers import PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
 
 from reinstate import Document, InputError, Passage, Question, Wording
-from reinstate._task.prompt import INTRO, Preamble, Prompter
+from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
 
 TURNS = "{% for m in messages %}[{{ m.role }}] {{ m.content }}</s>{% endfor %}"
 OPENS = "{% if add_generation_prompt %}[assistant] {% endif %}"
@@ -65,9 +65,9 @@ def with_template(tokenizer, template):
 
 
 def prompt_of(tokenizer, document, first=(0, 5), second=(10, 14)):
-    preamble, passages = Preamble(Prompter(tokenizer), document), [Passage(document, *at) for at in (first, second)]
-    question = preamble.encode(SORT(*passages))
-    return preamble.ids + question.ids, question, passages
+    prefix, passages = PromptPrefix(Prompter(tokenizer), document), [Passage(document, *at) for at in (first, second)]
+    question = prefix.encode(SORT(*passages))
+    return prefix.ids + question.ids, question, passages
 
 
 def whole_prompt(tokenizer, document, a, b):
@@ -134,7 +134,7 @@ def test_labels_are_the_tokens_that_follow_the_reply(tokenizer):
 
 def test_a_label_that_merges_with_the_reply_is_refused():
     with pytest.raises(InputError, match="merges"):
-        Preamble(Prompter(builtin()), None).encode(Wording(reply="Answer: ", labels=("A", "B"))("x", "y"))
+        PromptPrefix(Prompter(builtin()), None).encode(Wording(reply="Answer: ", labels=("A", "B"))("x", "y"))
 
 
 def test_the_default_prompt_names_each_segment_once():

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from reinstate._analysis.intervals import ERROR_RATE, bounded_limits, mean_limits
-from reinstate._analysis.pairs import edited_margins, pair_dependence, pairs_table, score
+from reinstate._stats.intervals import ERROR_RATE, bounded_limits, mean_limits
+from reinstate._stats.pairs import edited_margins, pair_dependence, pairs_table, score
 
 _EFFECTS = [f"delta_{measure}{limit}" for measure in ("margin", "accuracy") for limit in ("", "_low", "_high")]
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from reinstate._errors import InputError
-from reinstate._task.encoder import Markup
+from reinstate._prompts.encoder import Markup
 
 _MESSAGE, _REPLY = "Tell {me} 'this'\n\n\"MESSAGE\" <b>", "THE-REPLY"
 _DATE = datetime(2024, 7, 26)  # a template that writes today's date would make tomorrow's run another one

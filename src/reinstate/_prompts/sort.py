@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from reinstate._errors import InputError
-from reinstate._task.question import Passage, Question
+from reinstate._prompts.question import Passage, Question
 from reinstate._text import Document
 
 _PAIR_COLUMNS = ["pair", "earlier", "later", "earlier_text", "later_text"]

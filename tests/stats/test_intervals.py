@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from analysis.simulate import draw_pairs, edited_rows, trials_table
-from reinstate._analysis import (
+from reinstate._errors import InputError
+from reinstate._stats import (
     Dependence,
     mean_interval,
     paired_difference,
@@ -13,7 +13,7 @@ from reinstate._analysis import (
     slope_test,
     sweep_table,
 )
-from reinstate._errors import InputError
+from stats.simulate import draw_pairs, edited_rows, trials_table
 
 
 def independent(items):

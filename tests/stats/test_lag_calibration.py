@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from reinstate._analysis import (
+from reinstate._stats import (
     LAGS,
     Dependence,
     difference_of_independent,

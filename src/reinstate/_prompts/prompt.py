@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from reinstate._errors import InputError
-from reinstate._task.encoder import Encoded, Encoder, covering
-from reinstate._task.frame import frame
-from reinstate._task.question import Passage, Question, pieces, require_fields, text_of
+from reinstate._prompts.encoder import Encoded, Encoder, covering
+from reinstate._prompts.frame import frame
+from reinstate._prompts.question import Passage, Question, pieces, require_fields, text_of
 from reinstate._text import Document
 
 Span = tuple[int, int]
@@ -44,7 +44,7 @@ class Prompter:
         self.closing = closing + "\n\n"
 
 
-class Preamble:
+class PromptPrefix:
     """The tokens that all questions about one document share. With no document, its place stays empty."""
 
     def __init__(self, prompter: Prompter, document: Document | None) -> None:

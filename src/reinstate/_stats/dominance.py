@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from reinstate._analysis.heldout import HeldOut
-from reinstate._analysis.intervals import Estimate, estimate
-from reinstate._analysis.kendall import resampled_tau
+from reinstate._stats.heldout import HeldOut
+from reinstate._stats.intervals import Estimate, estimate
+from reinstate._stats.kendall import resampled_tau
 
 RESAMPLES = 1000
 CONTENDERS = 512  # only the leading heads are resampled: the rest are too far behind to unseat a dominant one

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import kendalltau
 
-from reinstate._analysis.kendall import kendall_tau, permuted_tau, resampled_tau
+from reinstate._stats.kendall import kendall_tau, permuted_tau, resampled_tau
 
 
 def reference(values, position):
