@@ -1,8 +1,12 @@
-"""The one exception that users are meant to see, and help with its messages."""
+"""The exceptions that users are meant to see, and help with their messages."""
 
 
 class InputError(ValueError):
     """A file, setting or model that cannot be used. The message names the cause and the remedy."""
+
+
+class GradientError(InputError):
+    """The model's backward pass disagrees with a finite difference, so its gradients cannot be used."""
 
 
 def first_line(error: BaseException) -> str:

@@ -60,6 +60,15 @@ class ModelSpec:
         layers, heads, head_dim = self.shape
         return 2 * layers * (getattr(self.text_config, "num_key_value_heads", None) or heads) * head_dim
 
+    @property
+    def quantized(self) -> bool:
+        """Whether the weights are stored in fewer than 16 bits. Such a model cannot be given random weights."""
+        return any(getattr(config, "quantization_config", None) for config in (self.config, self.text_config))
+
+    def fetch(self) -> Path | None:
+        """Downloads all that a run needs, and returns the model's folder. None for a model that is built in code."""
+        return files.locate(self.source, weights=True) if self.source else None
+
     @cached_property
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.skeleton(torch.float32).parameters())

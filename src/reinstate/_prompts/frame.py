@@ -1,5 +1,6 @@
 """What a model's chat template puts around the user's message."""
 
+import hashlib
 from datetime import datetime
 from typing import Any
 
@@ -25,6 +26,17 @@ def frame(tokenizer: Any, chat: bool) -> tuple[list[int], Markup, Markup]:
     if after.count("<think>") > after.count("</think>"):
         after = after.rstrip() + "\n\n</think>\n\n"
     return [], Markup(before), Markup(after)
+
+
+def template_note(tokenizer: Any, chat: bool) -> str:
+    """A sentence that says which chat template frames the prompt, if any."""
+    if not getattr(tokenizer, "chat_template", None):
+        return "The tokenizer has no chat template, so the prompt is plain text, as for a base model."
+    if not chat:
+        return "The tokenizer's chat template was turned off, so the prompt is plain text, as for a base model."
+    after = frame(tokenizer, chat)[2]
+    digest = hashlib.sha256(tokenizer.get_chat_template().encode()).hexdigest()[:8]
+    return f"The prompt uses the tokenizer's chat template (SHA-256 {digest}), which opens the reply with {after!r}."
 
 
 def _render(tokenizer: Any, messages: list[dict[str, str]], open_reply: bool) -> str:
