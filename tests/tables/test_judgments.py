@@ -71,6 +71,7 @@ SAVED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
 @pytest.mark.parametrize("variant", SAVED)
 def test_every_way_of_saving_gives_the_same_judgments(read, variant):
     content, rows = SAVED[variant]

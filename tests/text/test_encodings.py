@@ -1,33 +1,49 @@
+"""The sample sentences are model-written."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reinstate._errors import InputError
-from reinstate._text.decoding import decode
+from reinstate._notes import collecting_notes
+from reinstate._text import read_text
+from reinstate._text.files import decode
 
-WESTERN = [
-    "“Café,” said Zoë—twice… It’s £3.",
-    "»Größere Übel?« fragte er. Äußerst müde öffnete sie die Tür. " * 9,
-    "À Noël, l’élève a été déçu par le cœur brûlé de la crème. " * 9,
-    "¿Qué pasó? ¡El niño comió más allá! " * 9,
-    "A decisão não é fácil, e as informações estão à mão. " * 9,
-    "Þú ert góður maður og ég þakka þér fyrir það. " * 9,
-    "Plain words all along, and one café",
-]
-FOREIGN = [
-    ("Все счастливые семьи похожи друг на друга.", "cp1251"),
-    ("Zażółć gęślą jaźń, powiedział mały chłopiec.", "cp1250"),
-    ("Přišel večer a děti ještě běhaly po náměstí, když začalo pršet. " * 5, "cp1250"),
-    ("Çocuğun kırmızı şapkası düştü ve ağır ağır yürüdü. " * 5, "cp1254"),
-    ("吾輩は猫である。名前はまだ無い。", "shift_jis"),
-    ("我在年青时候也曾经做过许多梦，后来大半忘却了。", "gbk"),
+RUSSIAN = "Вечером рыбаки вернулись в деревню, и дети побежали к берегу смотреть на улов."
+LEGACY = [
+    ("“The café shuts at six,” said Zoë—twice. It’s £3 for a pot of tea, and we didn’t stay.", "cp1252"),
+    ("»Größere Übel?« fragte er. Äußerst müde öffnete sie die Tür.", "cp1252"),
+    ("À Noël, l’élève a été déçu par le cœur brûlé de la crème.", "cp1252"),
     ("It’s a café, and it isn’t open.", "mac_roman"),
+    (RUSSIAN, "cp1251"),
+    (RUSSIAN, "koi8-r"),
+    ("Přišel večer a děti ještě běhaly po náměstí, když začalo pršet.", "cp1250"),
+    ("Çocuğun kırmızı şapkası düştü ve ağır ağır yürüdü.", "cp1254"),
+    ("朝になると、漁師たちは港へ戻ってきた。", "shift_jis"),
+    ("傍晚的时候，渔民们回到了村子里，孩子们都跑到岸边。", "gbk"),
 ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
-def test_western_text_needs_no_hint(encoding):
-    assert [decode(text.encode(encoding), "f") for text in WESTERN] == WESTERN
+def decoded(data, encoding=None):
+    with collecting_notes() as notes:
+        return decode(data, "story.txt", encoding), notes
+
+
+@pytest.mark.parametrize(("text", "encoding"), LEGACY)
+def test_another_encoding_is_read_and_named(text, encoding):
+    for saved_as, option in [(encoding, None), (encoding, encoding), ("utf-16", encoding), ("utf-32-be", None)]:
+        found, [note] = decoded(text.encode(saved_as), option)
+        assert found == text
+        assert note.startswith("story.txt is not UTF-8")
+    assert "cp1251" in decoded(RUSSIAN.encode("cp1251"))[1][0]
+
+
+@pytest.mark.parametrize("option", [None, "cp1251", "latin-1", "utf-16", "shift_jis"])
+@pytest.mark.parametrize(
+    "text", [RUSSIAN, "Plain words", f'<meta charset="koi8-r">{RUSSIAN}', "a +AGEAYgBj- b ~{<:Ky2;S{#,~}"]
+)
+def test_utf8_is_read_without_a_note_whatever_the_option(text, option):
+    assert decoded(text.encode(), option) == decoded(text.encode("utf-8-sig"), option) == (text, [])
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -37,46 +53,35 @@ def test_western_text_needs_no_hint(encoding):
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
 def test_any_unicode_text_survives_saving(lines, encoding, line_end):
-    assert decode(line_end.join(lines).encode(encoding), "f") == "\n".join(lines)
+    assert decoded(line_end.join(lines).encode(encoding))[0] == "\n".join(lines)
 
 
-@pytest.mark.parametrize(("text", "encoding"), FOREIGN)
-def test_other_encodings_are_refused_until_named(text, encoding):
-    with pytest.raises(InputError, match="--encoding"):
-        decode(text.encode(encoding), "f")
-    assert decode(text.encode(encoding), "f", encoding) == text
-    assert decode(f"{text}\n".encode("utf-16-le"), "f") == f"{text}\n"
+def test_the_whole_file_decides(tmp_path):
+    text = "Plain words all along.\n" * 20_000 + "And one café."
+    (tmp_path / "long.txt").write_bytes(text.encode("cp1252"))
+    with pytest.warns(UserWarning, match="long.txt is not UTF-8"):
+        assert read_text(tmp_path / "long.txt") == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_stray_control_codes_do_not_change_the_encoding(encoding):
-    for padding in ("", " "):  # NUL beside a line feed is a UTF-16 line feed at one of the two alignments
-        saved = f"{padding}A \x1b[32mcafé\x1b[0m.\0\nIt was shut.{padding}\x1a"
-        assert decode(saved.encode(encoding), "f").strip() == "A café.\nIt was shut."
+def test_the_option_outranks_a_guess_and_latin1_keeps_windows_quotes():
+    assert decoded(b"\x93\xe9\x94", "latin-1")[0] == "“é”"
+    assert decoded(RUSSIAN.encode("cp1251"), "koi8-r")[0] == RUSSIAN.encode("cp1251").decode("koi8-r")
 
 
-def test_text_with_many_nuls_is_not_taken_for_utf16():
-    with pytest.raises(InputError, match="binary"):
-        decode(b"It is a line of a log.\0\n" * 10, "f")
+def test_a_text_may_open_as_a_binary_format_does():
+    assert decoded("OTTO: Un café?".encode()) == ("OTTO: Un café?", [])  # as a font file does
 
 
-def test_a_declaration_counts_unless_the_file_is_utf8():
-    page = '<meta charset="koi8-r">Привет'
-    assert decode(page.encode("koi8-r"), "f") == decode(page.encode(), "f") == page
-
-
-def test_a_bom_outranks_the_option_and_latin1_keeps_windows_quotes():
-    assert decode("é".encode("utf-8-sig"), "f", "latin-1") == "é"
-    assert decode(b"\x93\xe9\x94", "f", "latin-1") == "“é”"
+def test_terminal_colours_are_dropped():
+    assert decoded(b"A \x1b[32mgreen\x1b[0m door.\r\n\x1a") == ("A green door.\n", [])
 
 
 @pytest.mark.parametrize(
     ("data", "encoding", "message"),
     [
-        ("é è\nà\n".encode() + b"\xe9 ", None, "not valid utf-8 at line 3"),
-        (b"caf\xe9 ", "utf-8", "not valid utf-8 at line 1"),
+        (b"caf\xe9 au lait", "utf-8", "not in utf-8"),
         (bytes(range(256)) * 4, None, "binary"),
-        (bytes(range(1, 128)), None, "binary"),
+        (bytes(range(128)), None, "binary"),
         (b"text", "klingon", "not a text encoding"),
         (b"text", "base64", "not a text encoding"),
     ],

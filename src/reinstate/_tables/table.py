@@ -9,8 +9,7 @@ from pathlib import Path
 from reinstate._errors import InputError
 from reinstate._tables import cells
 from reinstate._tables.cells import Grid
-from reinstate._text.decoding import decode
-from reinstate._text.files import ZIP_MAGIC, read_bytes, unpack
+from reinstate._text.files import ZIP_MAGIC, decode, read_bytes, unpack
 
 Needed = Sequence[Sequence[str]]  # for each column that the table must have, the names it may go by
 

@@ -18,9 +18,9 @@ Unit = Literal["words", "characters"]
 LONGEST_SENTENCE = 120  # in words; a longer stretch counts as unpunctuated
 EVEN_SPACING = 20  # in words; about a sentence
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-_UNSPACED_RUN = regex.compile(f"[{_UNSPACED}]+")
-_SPACED_WORD = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+", regex.V1)
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_UNSPACED_RUN = regex.compile(f"[{UNSPACED}]+")
+_SPACED_WORD = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+", regex.V1)
 _GRAPHEME = regex.compile(r"\X")
 
 # Any quotation mark may close a sentence before a space: German closes with the marks that open in English and French.

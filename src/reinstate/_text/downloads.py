@@ -9,7 +9,6 @@ from pathlib import Path
 from reinstate._cache import cache_folder
 from reinstate._errors import InputError
 from reinstate._text import files
-from reinstate._text.decoding import decode
 from reinstate._text.gutenberg import has_end_marker
 from reinstate._text.hansard import hansard_text
 from reinstate._text.reading import HTML_PAGE
@@ -68,7 +67,7 @@ def _download(text: PublicText, cached: Path) -> bytes:
         for address in text.addresses:
             url = f"{mirror}/{address}"
             if (data := _get(url)) is not None:
-                body = decode(data, "the reply")
+                body = data.decode("utf-8-sig", "replace")  # enough to find the markers
                 if HTML_PAGE.match(body):
                     raise InputError("the reply is a web page, not the text")
                 if not text.is_complete(body):

@@ -5,7 +5,7 @@ import unicodedata
 from urllib.parse import unquote
 
 from reinstate._errors import InputError
-from reinstate._text.decoding import decode
+from reinstate._text.files import decode
 from reinstate._text.markup import html_text, parse_xml
 
 CONTAINER = "META-INF/container.xml"

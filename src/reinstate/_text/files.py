@@ -1,14 +1,20 @@
-"""The bytes of a file or archive, within the size limit."""
+"""The bytes of a file or archive, within the size limit, and their characters."""
 
+import codecs
 import io
+import re
 import zipfile
 import zlib
 from pathlib import Path
 
 from reinstate._errors import InputError
+from reinstate._notes import note
 
 MAX_BYTES = 50_000_000
 ZIP_MAGIC = b"PK\x03\x04"
+# Short Western texts are mistaken for these encodings more often than files are saved in them.
+_RARE = ["utf-7", "hz", "mac-latin2", "mac-iceland", "mac-turkish", "cp855"]
+_CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b]")  # with the colours of text saved from a terminal
 
 
 def read_bytes(path: Path, max_bytes: int | None = None) -> bytes:
@@ -43,3 +49,39 @@ def unpack(data: bytes, source: str) -> dict[str, bytes]:
             return {member.filename: archive.open(member).read(member.file_size + 1) for member in members}
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeError) as error:
         raise InputError(f"{source} is damaged or locked ({error}). Save or download it again.") from None
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return decode(read_bytes(path), str(path), encoding)
+
+
+def decode(data: bytes, source: str, encoding: str | None = None) -> str:
+    """The characters of a file, with line feeds for line ends. `encoding` applies unless the file is Unicode."""
+    import chardet
+
+    given = encoding and _codec(encoding)
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, prefer_superset=not given, compat_names=False, exclude_encodings=_RARE
+    )["encoding"]
+    name = found if found and (not given or found.startswith(("utf", "ascii"))) else given or "utf-8"
+    try:
+        text = data.decode(name)
+    except UnicodeError:
+        text = None
+    if text is None or (not found and "\0" in text.rstrip("\0")):
+        raise InputError(
+            f"{source} is binary, damaged or not in {name}. Save it as UTF-8, or name its encoding with --encoding."
+        )
+    if text.encode(errors="replace") != data.removeprefix(codecs.BOM_UTF8):
+        advice = "" if given else " If its letters look wrong, name another encoding with --encoding."
+        note(f"{source} is not UTF-8, and was read as {name}.{advice}")
+    return re.sub(r"\r\r?\n|\r", "\n", _CONTROL_CODES.sub("", text).lstrip("\ufeff"))
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "a".encode(encoding)  # refuses codecs such as base64
+    except (LookupError, ValueError, TypeError):
+        raise InputError(f"{encoding!r} is not a text encoding. Give --encoding a name such as cp1252.") from None
+    name = codecs.lookup(encoding).name
+    return "cp1252" if name == "iso8859-1" else name  # as in browsers: "Latin-1" files often have Windows' quotes

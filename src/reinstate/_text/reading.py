@@ -6,9 +6,8 @@ from pathlib import Path
 
 from reinstate._errors import InputError
 from reinstate._text import epub
-from reinstate._text.decoding import decode
 from reinstate._text.document import Document
-from reinstate._text.files import ZIP_MAGIC, read_bytes, unpack
+from reinstate._text.files import ZIP_MAGIC, decode, read_bytes, unpack
 from reinstate._text.gutenberg import strip_gutenberg
 from reinstate._text.hansard import hansard_text
 from reinstate._text.markup import html_text, markdown_text
