@@ -1,6 +1,4 @@
 import html
-import io
-import zipfile
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +9,7 @@ from reinstate._text import files, read_document
 from reinstate._text.markup import html_text
 from reinstate._text.normalise import normalise
 from reinstate._text.subtitles import subtitle_text
+from text.archives import EPUB, archive
 
 CLEAN = "Zoë had tea & cake. It was unbelievable in 1984"
 BOOK = "Zoë had tea & cake.\n\nIt was unbelievable\nin 1984\n"
@@ -56,24 +55,6 @@ SAVED = {
 BOMB = "<!ENTITY e0 'ha'>" + "".join(f"<!ENTITY e{n + 1} '{f'&e{n};' * 10}'>" for n in range(9))
 
 
-def archive(members):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as file:
-        for name, content in members.items():
-            file.writestr(name, content)
-    return buffer.getvalue()
-
-
-EPUB = {
-    "META-INF/container.xml": "<container><rootfile full-path='OPS/book.opf'/></container>",
-    "OPS/book.opf": "<package xmlns='http://www.idpf.org/2007/opf'><item id='b' href='../a.html'/>"
-    "<item id='a' href='z%20one.html'/><item id='c' href='cover.html'/><item id='n' href='n.html' properties='nav'/>"
-    "<itemref idref='c' linear='no'/><itemref idref='n'/><itemref idref='a'/><itemref idref='b'/></package>",
-    "a.html": "<p>It was unbelievable in 1984</p>",
-    "OPS/z one.html": "<?xml version='1.0'?><html><title/><p>Zoë had tea &amp;&nbsp;cake.</p></html>",
-    "OPS/cover.html": "Cover",
-    "OPS/n.html": "Contents",
-}
 LOCK = {"META-INF/encryption.xml": "<encryption><CipherReference URI='a.html'/></encryption>"}
 
 
@@ -82,7 +63,7 @@ def read(folder, name, content):
     return read_document(folder / name)
 
 
-@pytest.mark.filterwarnings("ignore:.*is not UTF-8")
+@pytest.mark.filterwarnings("ignore:.*(is not UTF-8|sitting.xml were left out)")
 @pytest.mark.parametrize("name", SAVED)
 def test_every_format_gives_the_same_words(tmp_path, name):
     for encoding, line_end in [("utf-8", "\n"), ("utf-16", "\r\n"), ("utf-8-sig", "\r")]:

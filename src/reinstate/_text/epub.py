@@ -12,13 +12,14 @@ CONTAINER = "META-INF/container.xml"
 _ENCRYPTION = "META-INF/encryption.xml"
 
 
-def epub_text(members: dict[str, bytes], source: str, encoding: str | None) -> str:
+def epub_text(members: dict[str, bytes], source: str, encoding: str | None) -> tuple[str, str]:
+    """The running text, and the markup of every page, whether or not it is in the reading order."""
     members = {_path(name): data for name, data in members.items()}
 
     def read(name: str) -> str:
         if name not in members:
             raise InputError(f"The EPUB {source} lacks its part {name!r}. Download it again, or save it as plain text.")
-        return decode(members[name], f"{name} in {source}", encoding)
+        return decode(members[name], source, encoding)
 
     def elements(name: str, tag: str) -> list[dict[str, str]]:
         return [dict(found.attrib) for found in parse_xml(read(name), f"{name} in {source}").iter(f"{{*}}{tag}")]
@@ -28,19 +29,24 @@ def epub_text(members: dict[str, bytes], source: str, encoding: str | None) -> s
     locked = elements(_ENCRYPTION, "CipherReference") if _ENCRYPTION in members else []
     locked_names = {_path(unquote(reference.get("URI", ""))) for reference in locked}
 
-    chapters = []
+    def path_of(item: dict[str, str]) -> str:
+        return _path(posixpath.join(posixpath.dirname(package), unquote(item.get("href", "").partition("#")[0])))
+
+    contents = {path_of(item) for item in manifest.values() if "nav" in item.get("properties", "").split()}
+    chapters, pages = [], {}
     for entry in elements(package, "itemref"):
         item = manifest.get(entry.get("idref"), {"href": entry.get("idref", "")})
-        is_text = (
-            not item.get("media-type", "").startswith("image/") and "nav" not in item.get("properties", "").split()
-        )
-        if entry.get("linear") == "no" or not is_text:
+        name = path_of(item)
+        if entry.get("linear") == "no" or item.get("media-type", "").startswith("image/") or name in contents:
             continue
-        name = _path(posixpath.join(posixpath.dirname(package), unquote(item.get("href", "").partition("#")[0])))
         if name in locked_names:
             raise InputError(f"{source} is encrypted (DRM). Use a copy without DRM.")
-        chapters.append(html_text(read(name), f"{name} in {source}"))
-    return "\n\n".join(chapters)
+        pages[name] = read(name)
+        chapters.append(html_text(pages[name], f"{name} in {source}"))
+    for name in sorted(members.keys() - pages.keys() - contents - locked_names):
+        if name.lower().endswith(("html", "htm")):
+            pages[name] = members[name].decode(errors="replace")  # only to be counted
+    return "\n\n".join(chapters), "\n".join(pages.values())
 
 
 def _path(name: str) -> str:

@@ -27,6 +27,8 @@ _CREDIT = _pattern(
     r" (?:by|from)\b|\A\s*(?:Credits:|Note: Project Gutenberg)|Distributed Proofread|pgdp\.net|gutenberg\.(?:org|net)"
 )
 _PARAGRAPH = re.compile(r"\s*\S.*(?:\n[^\S\n]*\S.*)*")
+_LICENCE_WORD = _pattern("gutenberg|e-?book|e-?text|copyright|licen[cs]e|warrant|donat|refund")
+_LICENCE_WORD_WITHIN = 1_000  # characters; no header or licence goes on for longer without one
 
 # Notes are looked for only this near either end, in characters, so a false match cannot take much of the book.
 _OPENING = 3_000
@@ -39,15 +41,40 @@ def has_end_marker(text: str) -> bool:
 
 
 def strip_gutenberg(text: str) -> str:
-    """The book without header, licence, credits and transcriber's notes. Any other text is returned as it is."""
+    """The books without header, licence, credits and transcriber's notes. Any other text is returned as it is."""
+    books, wrapping = _split(text)
+    return "\n\n".join(map(_without_notes, books)) if wrapping else text
+
+
+def without_licence(text: str) -> str:
+    """As `strip_gutenberg`, but keeps the notes, and whatever lies outside the markers and is not about the licence."""
+    books, wrapping = _split(text)
+    stretches = [stretch for part in wrapping for stretch in _LICENCE_WORD.split(part)]
+    return "\n".join(books + [stretch for stretch in stretches if len(stretch) > _LICENCE_WORD_WITHIN])
+
+
+def _split(text: str) -> tuple[list[str], list[str]]:
+    """The books between start and end markers, and the text around them. The first book may lack either marker."""
     if "gutenberg" not in text.lower():
-        return text
-    end = _END.search(text)
-    book = text[: end.start()] if end else text
-    starts = list(_START.finditer(book))
-    if not starts and not end:
-        return text
-    book = _BRACKETED.sub(" ", book[starts[-1].end() :] if starts else book)
+        return [text], []
+    books, wrapping = [], []
+    parts = _END.split(text)
+    for index, part in enumerate(parts):
+        starts = list(_START.finditer(part))
+        is_last = index == len(parts) - 1
+        # The oldest files may close with their small print, whose end is then no start.
+        if starts and (index == 0 or not is_last or "START OF" in starts[-1][0].upper()):
+            wrapping.append(part[: starts[-1].end()])
+            books.append(part[starts[-1].end() :])
+        elif index == 0:
+            books.append(part)
+        else:
+            wrapping.append(part)
+    return books, wrapping
+
+
+def _without_notes(book: str) -> str:
+    book = _BRACKETED.sub(" ", book)
     closing_note = _NOTE_HEADING.search(book, max(len(book) // 2, len(book) - _CLOSING))
     return _without_opening_notes(book[: closing_note.start()] if closing_note else book)
 

@@ -6,7 +6,8 @@ from reinstate._errors import InputError
 from reinstate._text.markup import element_text, parse_xml
 
 _STAGE_DIRECTION = re.compile(
-    r"\[\s*(?:Interruption|Laughter|Applause|Inaudible|Official\s+Report|(?:An\s+)?hon\.\s+Members?\s*:|V(?=\]))[^\]]*\]",
+    r"\[\s*(?:Interruption|Laughter|Applause|Inaudible|Official\s+Report|(?:An\s+)?hon\.\s+Members?\s*:|V(?=\]))"
+    r"[^\]\n]*\]",
     re.IGNORECASE,
 )
 # Times and the clerks' formulas are often filed under the last speaker, with nothing to mark them.

@@ -1,4 +1,4 @@
-"""The running text of HTML and Markdown, and XML parsed without reaching outside the file."""
+"""The running text of HTML, and XML parsed without reaching outside the file."""
 
 import html.entities
 import re
@@ -11,14 +11,34 @@ _BLOCKS = {
     *("figcaption", "figure", "footer", "h1", "h2", "h3", "h4", "h5", "h6", "header", "hr", "li", "main", "ol"),
     *("p", "pre", "section", "summary", "table", "td", "th", "tr", "ul"),
 }
-_UNREAD_TAGS = {"title", "script", "style", "template", "noscript", "iframe", "nav", "svg", "rt", "rp"}
-_UNREAD_ROLES = {"pagenum", "pageno", "pagebreak", "doc-pagebreak", "noteref", "doc-noteref"}
+UNREAD_TAGS = {
+    *("title", "script", "style", "template", "noscript", "iframe", "svg", "rt", "rp", "annotation"),
+    *("nav", "button", "select", "dialog"),
+}
+# Classes, ARIA roles and EPUB types, in lower case.
+_UNREAD_ROLES = {
+    *("pagenum", "pageno", "pagebreak", "doc-pagebreak", "sr-only", "screen-reader-text", "visually-hidden"),
+    *("mw-editsection", "mw-jump-link", "mw-cite-backlink", "navbox", "catlinks", "printfooter", "headerlink"),
+}
+_UNREAD_ARIA_ROLES = {"navigation", "menu", "menubar", "toolbar", "search", "dialog", "banner", "contentinfo"}
+_NOTE_ROLES = {"noteref", "doc-noteref", "backlink", "doc-backlink", "fnanchor", "footnote-ref", "footnote-reference"}
 _ROLE_ATTRIBUTES = ("class", "role", "epub:type", "{http://www.idpf.org/2007/ops}type")
+_MENU_NAME = re.compile(
+    r"(?<![a-z])(?:[a-z]*(?:nav|menu)[a-z]*|header|footer|aside|sidebar|breadcrumbs?|skip|share|edit|editsection)(?![a-z])"
+)
+_LINK_TEXT = "descendant-or-self::*[@href][not(ancestor::h1|ancestor::h2|ancestor::h3|ancestor::h4)]//text()"
+_NOTE_NUMBER = re.compile(r"[\[({]?(?:(?:note |nb )?\d{1,4}|[a-z]|[ivx]{2,5})(?:[,–-] ?\d{1,4})*[\])}.]?", re.I)
+_NOTE_SYMBOL = re.compile(r"[\[(]?[*†‡§¶#^↑↩⁰¹²³⁴-⁹][*†‡⁰¹²³⁴-⁹\ufe0e\ufe0f]*\d?[\])]?")
+_BEFORE_NOTE = re.compile(r"(?:[.,;:!?…”’\"»。，\0]|[^\W\d]{4})\Z")  # a power follows a number, a symbol or a unit
+_NOTE_TARGET = re.compile(r"note|f[ot]*n|cite|ref", re.IGNORECASE)
+# Stands where a note's number was, until the brackets and commas around it have been taken away too.
+_GONE = "\0"
+_GONE_WITH_PUNCTUATION = re.compile(r"[\[(]\0(?:[ ,|–-]*\0)*[\])]|\0(?:, ?\0)*")
 
 _XML_DECLARATION = re.compile(r"\A\s*<\?xml[^>]*>")
 _OUTSIDE_ENTITY = re.compile(r"<!ENTITY\s+(?:%\s+)?\S+\s+(?:SYSTEM|PUBLIC)\b")
 _NAMED_ENTITY = re.compile(r"&(\w+);")
-_FRONT_MATTER = re.compile(r"\A\s*(---|\+\+\+)[ \t]*\n[\w-]+ *[:=].*?\n(?:\1|\.\.\.)[ \t]*\n", re.DOTALL)
+_EMPTY_ELEMENT = re.compile(r"<(title|script|style|iframe|textarea)\b[^<>]*/>", re.IGNORECASE)
 
 
 def parse_xml(text: str, source: str) -> Any:
@@ -58,6 +78,7 @@ def html_text(text: str, source: str) -> str:
                 raise  # other faults are ones that a browser forgives too
     # Browsers show what follows a stray closing tag, where the parser would stop.
     text = re.sub(r"</(?:body|html)\s*>", "", _XML_DECLARATION.sub("", text), flags=re.IGNORECASE)
+    text = _EMPTY_ELEMENT.sub("", text)  # XHTML's <title/> would never end
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
     root = etree.fromstring(f"{text}\n".encode(), parser)
     for error in parser.error_log.filter_from_fatals():
@@ -65,34 +86,75 @@ def html_text(text: str, source: str) -> str:
     return "" if root is None else element_text(root)
 
 
-def markdown_text(text: str, source: str) -> str:
-    from markdown_it import MarkdownIt
-
-    parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
-    return html_text(f"<body>{parser.render(_FRONT_MATTER.sub('', text))}", source)
-
-
 def element_text(root: Any) -> str:
-    """What a reader would see of an element, with blank lines between blocks."""
-    pieces: list[str] = []
+    """What a reader would take for an element's text, with blank lines between blocks."""
+    around_main = _around_main(root)
+    pieces = [" "]
     pending = [root]  # a stack, since old pages nest deeper than Python recurses
     while pending:
         node = pending.pop()
         if isinstance(node, str):
-            pieces.append(node)
+            pieces += [node] if node else []
         elif isinstance(node.tag, str):  # not a comment or processing instruction
             tag = node.tag.rpartition("}")[2].lower()
             gap = "\n\n" if tag in _BLOCKS else "\n" if tag == "br" else ""
-            pieces.append(gap)
-            if tag not in _UNREAD_TAGS and not _is_unread(node):
-                pieces.append(node.text or "")
+            roles = set(" ".join(node.get(attribute, "") for attribute in _ROLE_ATTRIBUTES).lower().split())
+            if _is_mark(node, tag, roles, pieces[-1]):
+                pending.append(_GONE)
+            elif node not in around_main and not _is_hidden(node, tag, roles) and not _is_menu(node, tag):
                 pending.append(gap)
                 for child in reversed(node):
                     pending += [child.tail or "", child]
-    return "".join(pieces)
+                pending.append(node.text or "")
+            pending.append(gap)
+    return _GONE_WITH_PUNCTUATION.sub("", "".join(pieces[1:]))
 
 
-def _is_unread(element: Any) -> bool:
-    roles = " ".join(element.get(attribute, "") for attribute in _ROLE_ATTRIBUTES).split()
-    hidden = "hidden" in element.attrib or "display:none" in element.get("style", "").replace(" ", "").lower()
-    return hidden or not _UNREAD_ROLES.isdisjoint(roles)
+def _around_main(root: Any) -> set[Any]:
+    """The site's own headers, footers and sidebars, on a page that says which part is its content."""
+    main = next(iter(root.xpath(".//main | .//*[@role='main']")), None)
+    if main is None:
+        return set()
+    return set(root.iter("header", "footer", "aside")) - {*main.iter(), *main.iterancestors()}
+
+
+def _is_hidden(element: Any, tag: str, roles: set[str]) -> bool:
+    return (
+        tag in UNREAD_TAGS
+        or not _UNREAD_ROLES.isdisjoint(roles)
+        or element.get("hidden", "until-found") != "until-found"  # that value only folds a section up
+        or "display:none" in element.get("style", "").replace(" ", "").lower()
+    )
+
+
+def _is_menu(element: Any, tag: str) -> bool:
+    """A name alone is not enough, as class="menu" may be a dinner's: most of the text must be links too."""
+    if element.get("role") in _UNREAD_ARIA_ROLES:
+        return True
+    if tag in ("html", "body") or not _MENU_NAME.search(f"{tag} {element.get('id')} {element.get('class')}".lower()):
+        return False
+    linked, whole = (sum(map(str.isalnum, "".join(element.xpath(path)))) for path in (_LINK_TEXT, ".//text()"))
+    return linked > whole / 2
+
+
+def _is_mark(element: Any, tag: str, roles: set[str], before: str) -> bool:
+    """Whether it is a note's number, a link back from a note, or an edit link. An exponent or "chapter 3" is not."""
+    if not _NOTE_ROLES.isdisjoint(roles) or (tag == "sup" and "reference" in roles):
+        return True
+    if tag not in ("a", "sup"):
+        return False
+    label = "".join(element.itertext()).strip()
+    links = [link.get("href", "") for link in element.iter("{*}a")]
+    if links and (re.fullmatch(r"\[edit\]|Edit(?: this| on| source)\b.{0,20}", label) or before[-1] + label == "[edit"):
+        return True
+    if tag == "sup" and re.fullmatch(r"\[.{1,30}\]", label):  # as in [citation needed]
+        return True
+    target = next((link for link in links if "#" in link), None)
+    is_raised = tag == "sup" or element.find("{*}sup") is not None
+    if not (target or is_raised) or not (_NOTE_NUMBER.fullmatch(label) or _NOTE_SYMBOL.fullmatch(label)):
+        return False
+    if label[0] == "[" or before[-1] == "[" or (_BEFORE_NOTE.search(before[-4:]) and not label.isalpha()):
+        return True
+    return bool(
+        target and (is_raised or _NOTE_SYMBOL.fullmatch(label) or _NOTE_TARGET.search(target.partition("#")[2]))
+    )

@@ -1,18 +1,21 @@
 """A file of any supported format as a Document."""
 
+import html
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from reinstate._errors import InputError
+from reinstate._notes import note
 from reinstate._text import epub
 from reinstate._text.document import Document
 from reinstate._text.files import ZIP_MAGIC, decode, read_bytes, unpack
-from reinstate._text.gutenberg import strip_gutenberg
+from reinstate._text.gutenberg import strip_gutenberg, without_licence
 from reinstate._text.hansard import hansard_text
-from reinstate._text.markup import html_text, markdown_text
+from reinstate._text.markdown import markdown_text
+from reinstate._text.markup import html_text
 from reinstate._text.normalise import normalise
-from reinstate._text.subtitles import TIMING, subtitle_text
+from reinstate._text.subtitles import SUBTITLES, TIMING, subtitle_text
 
 Reader = Callable[[str, str], str]  # (the file's characters, its name for messages) -> running text
 
@@ -34,17 +37,45 @@ _PROLOG = r"\s*(?:<\?.*?\?>\s*|<!--.*?-->\s*)*+"
 HTML_PAGE = re.compile(rf"{_PROLOG}<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE | re.DOTALL)
 _XML_FILE = re.compile(rf"\s*<\?xml|{_PROLOG}<(?:!DOCTYPE\s+)?publicwhip", re.DOTALL)
 
+_SMALL_SHARE, _FEW_LETTERS = 0.03, 60  # a reader may drop this much of a file without a note
+_MARKUP = re.compile(
+    r"""<!--(?:(?!<!--).)*?-->                                       # a comment that is closed
+    | <(script|style|rt)\b[^<>]*+(?<!/)>(?:(?!<\1\b).)*?</\1\s*>     # code or a ruby reading that is closed
+    | <[/!?]?[a-z](?:="[^"]*+"|[^<>])*+>                             # a tag
+    | !\[[^\[\]\n]*+\] | https?://[!-~]+                             # an image or an address
+    | (?<=\])(?:\([^()\n]*+\)|\[[^\[\]\n]*+\]) | ^\[[^\n]+\]:[ ]\S*[/\#.]\w\S*$   # a link's target
+    | ^(?:[\w/-]++\n)?[\d:.,]++[ ]-->[ ][\d:.,]++(?:[ ]\w+:\S+)*  # a cue's name and timing
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL | re.MULTILINE,
+)
+
 
 def read_document(path: str | Path, encoding: str | None = None) -> Document:
     """Read plain text, Markdown, HTML, EPUB, SRT, VTT or Hansard XML. The document is named after the file's stem."""
     path = Path(path).expanduser()
-    text = strip_gutenberg(_running_text(path, encoding))
+    running, saved = _running_and_saved_text(path, encoding)
+    text = strip_gutenberg(running)
     if not normalise(text):
         raise InputError(f"{path} is empty once its markup and headers are taken away. Give a file with running text.")
+    if text != saved:
+        _note_dropped_words(path, saved, text)
     return Document.from_text(text, path.stem)
 
 
-def _running_text(path: Path, encoding: str | None) -> str:
+def _note_dropped_words(path: Path, saved: str, text: str) -> None:
+    """Checks any reader against a count that needs no parser. It counts letters, as not every script has spaces."""
+    visible = without_licence(html.unescape(_MARKUP.sub("", saved)))
+    if TIMING.search(saved):  # scrolling captions show each line several times
+        visible = "\n".join(dict.fromkeys(map(str.strip, visible.split("\n"))))
+    total, kept = (sum(map(str.isalpha, each)) for each in (visible, text))
+    if total - kept > max(_SMALL_SHARE * total, _FEW_LETTERS):
+        note(
+            f"About {1 - kept / total:.0%} of the words in {path} were left out, as not being its running text. "
+            "`reinstate text FILE` shows what is read; to keep more, save it as plain text."
+        )
+
+
+def _running_and_saved_text(path: Path, encoding: str | None) -> tuple[str, str]:
     data, suffix = read_bytes(path), path.suffix.lower()
     if data.startswith(ZIP_MAGIC):
         members = unpack(data, str(path))
@@ -60,7 +91,7 @@ def _running_text(path: Path, encoding: str | None) -> str:
         raise _unsupported(path, f"a {suffix} file")
     text = decode(data, str(path), encoding)
     reader = _reader_by_content(text) or _READERS.get(suffix)
-    return reader(text, str(path)) if reader and text.strip() else text
+    return reader(text, str(path)) if reader and text.strip() else text, text
 
 
 def _reader_by_content(text: str) -> Reader | None:
@@ -69,9 +100,7 @@ def _reader_by_content(text: str) -> Reader | None:
         return html_text
     if _XML_FILE.match(text):
         return hansard_text
-    if re.match(r"\s*WEBVTT\b", text) or (re.match(r"\s*\d", text) and TIMING.search(text, 0, 100)):
-        return subtitle_text
-    return None
+    return subtitle_text if SUBTITLES.match(text) else None
 
 
 def _unsupported(path: Path, kind: str) -> InputError:
