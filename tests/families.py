@@ -1,11 +1,14 @@
 """Tiny models of many families, with weights large enough that attention is sharp and a broken engine shows."""
 
 import functools
+import json
+from copy import deepcopy
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
+from reinstate._models.config import auto_class
 from reinstate._models.tokenizer import builtin_tokenizer
 
 WINDOW = 24
@@ -13,6 +16,26 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 
 _ALTERNATING = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 _EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+_SHARING = {
+    "num_hidden_layers": 5,
+    "num_kv_shared_layers": 2,
+    "layer_types": ["sliding_attention", "sliding_attention", "full_attention", "sliding_attention", "full_attention"],
+    "sliding_window": WINDOW,
+    "head_dim": 8,
+    "hidden_size_per_layer_input": 4,
+    "vocab_size_per_layer_input": 40000,
+    "pad_token_id": 0,
+}
+_LATE_SCALING = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 32.0, "original_max_position_embeddings": 64}
+_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+WRAPPERS = {  # the text model, and the wrapper's own settings
+    "gemma3": (
+        "gemma3_text",
+        {"vision_config": _VISION | {"image_size": 28, "patch_size": 14}, "mm_tokens_per_image": 4},
+    ),
+    "gemma4": ("gemma4_text", {"vision_config": _VISION | {"num_key_value_heads": 2, "position_embedding_size": 8}}),
+    "mistral3": ("ministral3", {"vision_config": _VISION | {"model_type": "pixtral", "head_dim": 8, "image_size": 32}}),
+}
 FAMILIES = {
     "llama": {"head_dim": 16},  # not hidden size / heads
     "mistral": {"sliding_window": WINDOW},
@@ -21,6 +44,11 @@ FAMILIES = {
     "gemma2": {"head_dim": 16, "attn_logit_softcapping": 1.0, "final_logit_softcapping": 3.0, **_ALTERNATING},
     "gemma3_text": {"head_dim": 16, "query_pre_attn_scalar": 9, **_ALTERNATING},
     "gemma3": {},
+    "gemma3n_text": _SHARING | {"laurel_rank": 4, "activation_sparsity_pattern": [0.5, 0.0, 0.0, 0.0, 0.0]},
+    "gemma4_text": _SHARING | {"global_head_dim": 16},
+    "gemma4": {},
+    "ministral3": {"head_dim": 8, "rope_parameters": _LATE_SCALING | {"llama_4_scaling_beta": 0.5}},
+    "mistral3": {},
     "phi3": {},
     "olmo2": {},
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},
@@ -37,25 +65,33 @@ def tokenizer():
 
 
 def tiny_config(family, **changes):
-    if family == "gemma3":
-        vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-        vision |= {"image_size": 28, "patch_size": 14}
-        text = tiny_config("gemma3_text", **changes).to_dict()
-        return AutoConfig.for_model(family, text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    if family in WRAPPERS:
+        text, settings = WRAPPERS[family]
+        return AutoConfig.for_model(family, text_config=tiny_config(text, **changes).to_dict(), **deepcopy(settings))
     sizes = {"vocab_size": len(tokenizer()), "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3}
     sizes |= {"num_attention_heads": 4, "max_position_embeddings": 2048, "pad_token_id": None, "bos_token_id": None}
     sizes |= {"eos_token_id": tokenizer().eos_token_id}
     grouped = {} if family in ("gpt2", "gpt_neox") else {"num_key_value_heads": 2}
-    return AutoConfig.for_model(family, **(sizes | grouped | FAMILIES.get(family, {}) | changes))
+    return AutoConfig.for_model(family, **deepcopy(sizes | grouped | FAMILIES.get(family, {}) | changes))
 
 
 def tiny_model(family, **changes):
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
-        model = AutoModelForCausalLM.from_config(tiny_config(family, **changes), attn_implementation="eager")
+        config = tiny_config(family, **changes)
+        model = auto_class(config).from_config(config, attn_implementation="eager")
         for name, weight in model.named_parameters():
             if weight.ndim > 1:
                 weight.normal_(0, 0.25)
             else:
                 weight += torch.randn_like(weight) * (2 if "sinks" in name else 0.1)
     return model.eval()
+
+
+def saved(folder, model, with_tokenizer=None, **config):
+    """A checkpoint folder, with these keys written over its config.json."""
+    model.save_pretrained(folder)
+    (with_tokenizer or tokenizer()).save_pretrained(folder)
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | config))
+    return folder

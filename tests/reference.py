@@ -1,17 +1,19 @@
-"""The independent reference: one eager forward pass over the whole prompt, with plain torch hooks."""
+"""The independent reference: one eager forward pass over the whole prompt, watched at transformers' own attention."""
 
-import inspect
+import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
+from unittest import mock
 
 import torch
-from transformers import DynamicCache
+from samples import questions, story
+from torch.nn.functional import pad
 
 
 @dataclass
 class Eager:
     logp: torch.Tensor  # [tokens, vocabulary], of the last few tokens
-    outputs: torch.Tensor  # [layers, tokens, heads, head_dim]
+    outputs: torch.Tensor  # [layers, tokens, heads, head_dim], padded with zeros
     values: torch.Tensor  # the same
     attention: torch.Tensor  # [layers, heads, tokens, tokens]
 
@@ -30,46 +32,40 @@ class Eager:
         return torch.einsum("hk,hkd->hd", self.profile(span, over), values)
 
 
-def attention_modules(model):
-    return [m for m in model.modules() if type(m).__name__.endswith("Attention") and hasattr(m, "layer_idx")]
-
-
-def projection(attention):
-    return next(getattr(attention, name) for name in ("o_proj", "c_proj", "dense") if hasattr(attention, name))
-
-
 def editing(model, edits, seen=None):
-    """Plain hooks. edits: (layer, head, token ranges, function of [tokens, head_dim])."""
-    heads = model.config.get_text_config().num_attention_heads
-    stack = ExitStack()
-    for layer, module in enumerate(attention_modules(model)):
+    """Wraps the family's eager attention. edits: (layer, head, token ranges, function of [tokens, head_dim])."""
 
-        def hook(_, arguments, layer=layer):
-            output = arguments[0].unflatten(-1, (heads, -1)).clone()
-            for edited_layer, head, spans, function in edits:
-                for start, stop in spans if edited_layer == layer else ():
+    def wrap(own):
+        def attention(module, query, key, value, *others, **named):
+            output, weights = own(module, query, key, value, *others, **named)
+            output = output.clone()
+            for layer, head, spans, function in edits:
+                for start, stop in spans if layer == module.layer_idx else ():
                     output[0, start:stop, head] = function(output[0, start:stop, head].clone())
             if seen is not None:
-                seen.append(output[0])
-            return (output.flatten(-2),)
+                values = value[0].transpose(0, 1).repeat_interleave(query.shape[1] // value.shape[1], 1)
+                seen[module.layer_idx] = output[0], values, weights[0]
+            return output, weights
 
-        stack.enter_context(projection(module).register_forward_pre_hook(hook))
+        return attention
+
+    stack = ExitStack()
+    for file in {sys.modules[type(module).__module__] for module in model.modules()}:
+        if hasattr(file, "eager_attention_forward"):
+            stack.enter_context(mock.patch.object(file, "eager_attention_forward", wrap(file.eager_attention_forward)))
     return stack
 
 
 @torch.no_grad()
 def eager(model, ids, edits=()):
     assert model.config.get_text_config()._attn_implementation == "eager"
-    outputs, attention, cache = [], [], DynamicCache()
-    with editing(model, edits, outputs) as stack:
-        for module in attention_modules(model):
-            stack.enter_context(module.register_forward_hook(lambda _, __, result: attention.append(result[1][0])))
-        tokens = torch.tensor([ids], device=model.device)
-        argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-        logits = model(input_ids=tokens, use_cache=True, logits_to_keep=8, **{argument: cache}).logits[0]
-    values = torch.stack([layer.values[0].transpose(0, 1) for layer in cache.layers])
-    values = values.repeat_interleave(outputs[0].shape[1] // values.shape[2], 2)
-    found = (logits.float().log_softmax(-1), torch.stack(outputs), values, torch.stack(attention))
+    seen = {}
+    with editing(model, edits, seen):
+        logits = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits[0, -8:]
+    outputs, values, attention = zip(*seen.values(), strict=True)
+    size = max(output.shape[-1] for output in outputs)
+    outputs, values = ([pad(each, (0, size - each.shape[-1])) for each in kind] for kind in (outputs, values))
+    found = (logits.float().log_softmax(-1), *map(torch.stack, (outputs, values, attention)))
     return Eager(*(tensor.float().cpu() for tensor in found))
 
 
@@ -78,9 +74,19 @@ def label_scores(model, prompt, edits=()):
 
 
 def scaling(direction, alpha):
-    unit = torch.as_tensor(direction, dtype=torch.float32)
-    unit = unit / unit.norm()
-    return lambda output: output + (alpha - 1) * (output @ unit.to(output))[:, None] * unit.to(output)
+    def change(output):
+        unit = torch.as_tensor(direction)[: output.shape[-1]].to(output)
+        unit = unit / unit.norm()
+        return output + (alpha - 1) * (output @ unit)[:, None] * unit
+
+    return change
+
+
+def gap(lm, model):
+    """The largest difference between the engine's answers and those of an eager pass through `model`."""
+    memory, asked = lm.read(story()), questions(story())
+    expected = torch.stack([label_scores(model, memory.prompt(question)) for question in asked])
+    return float((torch.tensor(memory.ask(asked).to_numpy()) - expected).abs().max())
 
 
 def assert_close(found, expected, tolerance=1e-3):

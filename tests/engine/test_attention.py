@@ -10,8 +10,9 @@ from samples import questions, story
 from transformers import AttentionInterface
 
 import reinstate
-from reinstate._engine import attention, kernels, plain
+from reinstate._engine import attention
 from reinstate._engine.engine import Engine
+from reinstate._engine.kernels import operators, plain
 
 LABELS = torch.arange(100, 140)
 
@@ -131,11 +132,11 @@ def test_a_model_that_the_engine_misreads_is_refused():
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(1, 3), st.integers(1, 9), st.integers(1, 40), st.integers(1, 3), st.integers(1, 3))
 def test_kernels_match_plain_attention(batch, length, keys, heads, group):
-    generator, rule = torch.Generator().manual_seed(0), plain.Rule(0.7)
+    generator, spec = torch.Generator().manual_seed(0), plain.AttentionSpec(0.7)
     query = torch.randn(batch, length, heads, group, 8, generator=generator)
     for rows, count, offset in ((1, keys, keys), (batch, length, 0)):
-        part = plain.Part(*torch.randn(2, rows, count, heads, 8, generator=generator), offset)
-        for found, reference in zip(attention.attend(query, part, rule), plain.attend(query, part, rule), strict=True):
+        part = plain.KVBlock(*torch.randn(2, rows, count, heads, 8, generator=generator), offset)
+        for found, reference in zip(attention.attend(query, part, spec), plain.attend(query, part, spec), strict=True):
             assert_close(found, reference, 1e-4)
 
 
@@ -147,7 +148,7 @@ def test_keys_that_are_cut_at_a_whole_tile_give_the_same_answers_and_gradients(m
         return memory.ask(asked).to_numpy(), recording.from_document, memory.gradient(asked, torch.ones(3, 4, 16))
 
     expected, sizes = results(), set()
-    monkeypatch.setattr(kernels, "quickest_keys", lambda _, keys: sizes.add(keys) or keys - keys % 64 or keys)
+    monkeypatch.setattr(operators, "quickest_keys", lambda _, keys: sizes.add(keys) or keys - keys % 64 or keys)
     for found, reference in zip(results(), expected, strict=True):
         assert_close(found, reference, 1e-4)
     assert 128 in sizes
@@ -159,29 +160,29 @@ def test_rounding_the_queries_up_drops_none_and_starts_no_further_wave(queries, 
     def waves(count):
         return len(range(0, len(range(0, count, 128)) * heads, processors))
 
-    end = kernels._end_of_wave(queries, heads, processors)
-    rounded = kernels._rounded_up(torch.empty(1, 1, queries, 1), end).shape[2]
+    end = operators._end_of_wave(queries, heads, processors)
+    rounded = operators._rounded_up(torch.empty(1, 1, queries, 1), end).shape[2]
     assert queries <= rounded < queries + 512
     assert waves(queries) == waves(rounded) == waves(end) < waves(end + 1)
 
 
 def test_a_kernel_that_is_wrong_is_dropped_aloud(monkeypatch):
-    model, start, right = tiny_model("llama"), tokens(30), kernels._cpu
-    monkeypatch.setitem(kernels._FORWARD, "cpu", lambda *a, **k: (right(*a, **k)[0], right(*a, **k)[1] * 2))
-    kernels._works.cache_clear()
+    model, start, right = tiny_model("llama"), tokens(30), operators._cpu
+    monkeypatch.setitem(operators._FORWARD, "cpu", lambda *a, **k: (right(*a, **k)[0], right(*a, **k)[1] * 2))
+    operators._works.cache_clear()
     try:
         with pytest.warns(UserWarning, match="cpu attention kernel cannot be used"):
             engine = Engine(model)
             found = scores(engine, engine.read(start), [[7, 8]])[0]
     finally:
-        kernels._works.cache_clear()
+        operators._works.cache_clear()
     assert_close(found, expected(model, [*start, 7, 8]))
 
 
 def test_a_windows_work_grows_linearly_with_the_text(monkeypatch):
-    scored, cap = [], plain.Rule.cap
+    scored, cap = [], plain.AttentionSpec.cap
     monkeypatch.setattr(
-        plain.Rule, "cap", lambda rule, products: scored.append(products.numel()) or cap(rule, products)
+        plain.AttentionSpec, "cap", lambda spec, products: scored.append(products.numel()) or cap(spec, products)
     )
     engine, totals = Engine(tiny_model("mistral", max_position_embeddings=10**5)), []
     for length in (4096, 16384):
@@ -189,3 +190,18 @@ def test_a_windows_work_grows_linearly_with_the_text(monkeypatch):
         engine.read(tokens(length))
         totals.append(sum(scored))
     assert 0 < totals[1] < 4.2 * totals[0]
+
+
+def test_keys_with_a_large_common_part_leave_the_gradient_accurate():
+    generator = torch.Generator().manual_seed(0)
+    query, upstream = torch.randn(2, 1, 6, 1, 1, 8, generator=generator)
+    keys, values = torch.randn(2, 1, 46, 1, 8, generator=generator)
+    keys += 3000
+    prefix, query = plain.KVBlock(keys[:, :40], values[:, :40], 40), query.requires_grad_()
+    found = attention.Differentiable.apply(
+        query, keys[:, 40:], values[:, 40:], lambda: [prefix], plain.AttentionSpec(1)
+    )
+    products = query[0, :, 0, 0].double() @ keys[0, :, 0].double().T
+    exact = products.masked_fill(torch.ones(6, 46).triu(41).bool(), -torch.inf).softmax(-1) @ values[0, :, 0].double()
+    slopes = (torch.autograd.grad(output.view_as(query), query, upstream)[0] for output in (found[0], exact.float()))
+    assert_close(*slopes, 1e-4)

@@ -5,17 +5,17 @@ import functools
 import pytest
 import torch
 from families import FAMILIES, tiny_config, tiny_model
-from transformers import AutoModelForCausalLM
 from transformers.models.llama import modeling_llama
 
 from reinstate._engine import fusions
 from reinstate._engine.engine import Engine
+from reinstate._models.config import auto_class
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def engine_of(family, dtype=torch.bfloat16):
-    model = AutoModelForCausalLM.from_config(tiny_config(family), dtype=dtype)
+    model = auto_class(tiny_config(family)).from_config(tiny_config(family), dtype=dtype)
     model.load_state_dict(tiny_model(family).state_dict())
     return Engine(model.cuda())
 

@@ -10,9 +10,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import reinstate
 from reinstate._bench.workload import Workload
-from reinstate._engine import attention, plain
+from reinstate._engine import attention
 from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains
+from reinstate._engine.kernels import plain
 from reinstate._models import placement
 
 pytestmark = [
@@ -68,15 +69,17 @@ def test_the_estimate_in_half_precision_follows_the_one_in_fp32(dtype, tolerance
 
 @pytest.mark.parametrize(("batch", "length", "keys"), [(3, 170, 700), (9, 171, 5003), (1, 2500, 4096), (12, 175, 2100)])
 def test_half_precision_kernels_match_plain_attention_forward_and_backward(batch, length, keys):
-    generator, rule = torch.Generator().manual_seed(0), plain.Rule(128**-0.5)
+    generator, spec = torch.Generator().manual_seed(0), plain.AttentionSpec(128**-0.5)
     shapes = [(batch, length, 2, 4, 128)] * 2 + [(batch, length, 2, 128)] * 2 + [(1, keys, 2, 128)] * 2
     upstream, *given = (1.5 * torch.randn(shape, generator=generator).cuda().bfloat16() for shape in shapes)
     query, own_keys, own_values = (tensor.clone().requires_grad_() for tensor in given[:3])
-    found, _ = attention.Differentiable.apply(query, own_keys, own_values, lambda: [plain.Part(*given[3:], keys)], rule)
+    found, _ = attention.Differentiable.apply(
+        query, own_keys, own_values, lambda: [plain.KVBlock(*given[3:], keys)], spec
+    )
     exact = [tensor.float().requires_grad_() for tensor in given]
     all_keys, all_values = (torch.cat([exact[n + 2].expand(batch, -1, -1, -1), exact[n]], 1) for n in (1, 2))
     hidden = torch.ones(length, keys + length, device="cuda", dtype=torch.bool).triu(keys + 1)[:, None, None]
-    scores = (torch.einsum("blhgd,bkhd->blhgk", exact[0], all_keys) * rule.scale).masked_fill(hidden, -torch.inf)
+    scores = (torch.einsum("blhgd,bkhd->blhgk", exact[0], all_keys) * spec.scale).masked_fill(hidden, -torch.inf)
     expected = torch.einsum("blhgk,bkhd->blhgd", scores.softmax(-1), all_values)
     ours = (found, *torch.autograd.grad(found, (query, own_keys, own_values), upstream))
     for each, truth in zip(ours, (expected, *torch.autograd.grad(expected, exact[:3], upstream.float())), strict=True):

@@ -76,8 +76,9 @@ def test_a_prefix_that_fits_nowhere_is_refused_before_the_pass(monkeypatch):
 
 def test_ten_times_the_questions_make_no_larger_batch():
     lm, sizes = reinstate.LanguageModel(tiny_model("llama"), tokenizer()), []
-    memory = lm.read(story())
     lm.model.model.layers[0].register_forward_pre_hook(lambda _, given: sizes.append(given[0].shape[:2].numel()))
+    memory = lm.read(story())
+    sizes.clear()
     memory.ask(questions(story()) * 200)
     assert len(sizes) > 10
     assert max(sizes) <= 2048

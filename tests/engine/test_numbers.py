@@ -26,13 +26,14 @@ def last_scores(engine, prefix, question):
 
 def test_the_output_head_sees_last_tokens_only():
     model, lengths = tiny_model("llama"), []
-    lm = reinstate.LanguageModel(model, tokenizer())
     model.lm_head.register_forward_hook(lambda _, __, logits: lengths.append(logits.shape[:2]))
-    lm.read(story()).ask(questions(story()))
+    memory = reinstate.LanguageModel(model, tokenizer()).read(story())
+    lengths.clear()
+    memory.ask(questions(story()))
     assert lengths == [(3, 1)]
 
 
-@pytest.mark.filterwarnings("ignore:.*frequencies")
+@pytest.mark.filterwarnings("ignore:.*(frequencies|hooks)")
 def test_bf16_logits_of_20_and_20_03_differ():
     model = tiny_model("llama")
     lm = reinstate.LanguageModel(model.to(torch.bfloat16), tokenizer())

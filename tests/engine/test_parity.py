@@ -50,7 +50,7 @@ def test_smollm2_matches_eager(smollm2):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gpt_oss", "gpt2"])
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gemma3n_text", "gemma4_text", "gpt_oss", "gpt2"])
 def test_gradient_matches_autograd_on_the_whole_prompt(family, device):
     lm = reinstate.LanguageModel(tiny_model(family).to(device), tokenizer())
     memory, asked = lm.read(story()), questions(story())
@@ -70,7 +70,7 @@ def test_gradient_matches_autograd_on_the_whole_prompt(family, device):
     assert found.abs().max() > 1e-2
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt_oss"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gemma4_text", "gpt_oss"])
 def test_attention_profiles_match_eager(family):
     lm = reinstate.LanguageModel(tiny_model(family), tokenizer())
     memory, asked = lm.read(story()), questions(story())
@@ -87,7 +87,7 @@ def test_attention_profiles_match_eager(family):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gpt_oss", "gpt2"])
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gemma3n_text", "gemma4_text", "gpt_oss", "gpt2"])
 def test_generation_equals_transformers_greedy_output(family, device):
     model = tiny_model(family, tie_word_embeddings=False).to(device)
     memory, question = reinstate.LanguageModel(model, tokenizer()).read(story()), reinstate.Question("What happens?")
@@ -95,3 +95,16 @@ def test_generation_equals_transformers_greedy_output(family, device):
     expected = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=30, do_sample=False)
     assert len(set(expected[0, ids.shape[1] :].tolist())) > 3
     assert memory.generate(question, max_new_tokens=30) == tokenizer().decode(expected[0, ids.shape[1] :])
+
+
+def test_keys_that_layers_share_are_stored_once_and_edits_above_them_match():
+    lm = reinstate.LanguageModel(tiny_model("gemma4_text"), tokenizer())
+    cache = lm.read(story())._reading.cache
+    assert cache.nbytes == cache.length * 2 * 2 * (8 + 8 + 16) * 4
+    memory, question = lm.read(story()), questions(story())[0]
+    prompt = memory.prompt(question)
+    found = memory.ask_each(question, {layer: reinstate.Zero(f"L{layer}H1", at="all") for layer in range(5)})
+    for layer, scores in enumerate(found.to_numpy()):
+        edit = (layer, 1, [(cache.length, len(prompt.input_ids))], torch.zeros_like)
+        assert_close(scores, label_scores(lm.model, prompt, [edit]))
+    assert found.diff().abs().max(axis=1).min() > 0.01

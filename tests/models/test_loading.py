@@ -1,23 +1,34 @@
 """Loading models, and one clear line for each that cannot be used."""
 
+import hashlib
 import json
+import os
+import socket
+import string
+from importlib.util import find_spec
 
 import httpx
 import pytest
 import torch
-from families import tiny_model, tokenizer
+from families import saved, tiny_config, tiny_model, tokenizer
 from huggingface_hub import errors
+from reference import gap
+from safetensors.torch import load_file, save_file
 from samples import questions, story
-from transformers import AutoConfig
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, PreTrainedTokenizerFast, modeling_utils
+from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 
 import reinstate
 from reinstate._models import files
+from reinstate._models.spec import describe
+from reinstate._notes import collecting_notes
 
 
-def saved(folder, model):
-    model.save_pretrained(folder)
-    tokenizer().save_pretrained(folder)
-    return folder
+@pytest.fixture
+def no_network(monkeypatch):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("a host was looked up"))
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a connection was opened"))
 
 
 def refusal(*arguments, **named):
@@ -27,12 +38,13 @@ def refusal(*arguments, **named):
     return str(raised.value)
 
 
-@pytest.mark.parametrize("family", ["qwen3", "gemma3", "gpt2"])
+@pytest.mark.parametrize("family", ["qwen3", "gemma3", "gemma4", "mistral3", "gpt2"])
 def test_a_saved_model_answers_as_it_did(family, tmp_path):
     model = tiny_model(family)
     both = [reinstate.LanguageModel(model, tokenizer()), reinstate.load(saved(tmp_path, model), device="cpu")]
     before, after = (lm.read(story()).ask(questions(story())).to_numpy() for lm in both)
     assert abs(before - after).max() < 1e-4
+    assert describe(str(tmp_path)).shape == both[1].shape
 
 
 @pytest.mark.parametrize(
@@ -95,3 +107,163 @@ def test_random_weights_follow_the_seed_and_leave_torchs_own_alone():
     assert not torch.equal(first, other)
     assert not torch.equal(first, repeat)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("config", [{}, {"attn_implementation": "kernels-community/flash-attn2"}])
+def test_a_saved_model_loads_as_if_on_a_gpu_with_no_network(config, tmp_path, monkeypatch, no_network):
+    model = tiny_model("llama")
+    monkeypatch.setattr("transformers.integrations.hub_kernels.get_device_type", lambda *_: "cuda", raising=False)
+    monkeypatch.setattr(modeling_utils, "kernelize", lambda *_, **__: pytest.fail("hub kernels were asked for"))
+    assert gap(reinstate.load(saved(tmp_path, model, **config), device="cpu"), model) < 1e-3
+
+
+def test_fp8_weights_are_unpacked_and_need_no_kernel(tmp_path, no_network):
+    model, quantization = tiny_model("llama"), {"quant_method": "fp8", "weight_block_size": [16, 16]}
+    weights = load_file(saved(tmp_path, model, quantization_config=quantization) / "model.safetensors")
+    for name in [name for name in weights if name.endswith("proj.weight")]:
+        weights[name] = (2 * weights[name]).to(torch.float8_e4m3fn)
+        weights[f"{name}_scale_inv"] = torch.full([size // 16 for size in weights[name].shape], 0.5)
+        model.get_parameter(name).data = weights[name].float() / 2
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.warns(UserWarning, match="unpacked"):
+        spec = describe(str(tmp_path))
+        assert gap(reinstate.load(tmp_path, device="cpu"), model) < 1e-3
+        assert "quantised" in refusal(tmp_path, random_init=True)
+    assert spec.quantized
+    assert spec.config.quantization_config["dequantize"]
+
+
+def test_a_format_that_needs_hub_kernels_is_refused_by_name(tmp_path):
+    assert "eetq" in refusal(saved(tmp_path, tiny_model("llama"), quantization_config={"quant_method": "eetq"}))
+
+
+@pytest.mark.skipif(find_spec("timm") is not None, reason="the vision tower can be built")
+def test_the_text_model_of_gemma_3n_runs_without_the_vision_towers_library(tmp_path):
+    model = tiny_model("gemma3n_text")
+    weights = load_file(saved(tmp_path, model) / "model.safetensors")
+    renamed = {name.replace("model.", "model.language_model.", 1): weight for name, weight in weights.items()}
+    save_file(renamed, tmp_path / "model.safetensors")
+    AutoConfig.for_model("gemma3n", text_config=tiny_config("gemma3n_text").to_dict()).save_pretrained(tmp_path)
+    assert gap(reinstate.load(tmp_path, device="cpu"), model) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("made", "declared", "named"),
+    [({"attention_bias": True}, {"attention_bias": False}, "k_proj.bias"), ({}, {"num_hidden_layers": 2}, "layers.2")],
+)
+def test_weights_that_are_not_used_are_named(made, declared, named, tmp_path):
+    with pytest.warns(UserWarning, match=f"are not used.*{named}"):
+        reinstate.load(saved(tmp_path, tiny_model("llama", **made), **declared), device="cpu")
+
+
+def as_bin(folder, change=lambda weight: weight):
+    weights = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    torch.save({name: change(weight) for name, weight in weights.items()}, folder / "pytorch_model.bin")
+    return folder / "pytorch_model.bin"
+
+
+def as_shards(folder):
+    (folder / "model.safetensors").unlink()
+    tiny_model("llama").save_pretrained(folder, max_shard_size="1MB")
+    return sorted(folder.glob("model-*"))
+
+
+@pytest.mark.parametrize("store", [as_bin, as_shards])
+def test_other_ways_to_store_the_weights_give_the_same_model(store, tmp_path):
+    store(saved(tmp_path, tiny_model("llama")))
+    with collecting_notes() as notes:
+        assert gap(reinstate.load(tmp_path, device="cpu"), tiny_model("llama")) < 1e-3
+    assert not notes
+
+
+DAMAGE = {
+    "do not load": lambda folder: os.truncate(as_bin(folder), 100_000),
+    "Save or download": lambda folder: os.truncate(folder / "model.safetensors", 100_000),
+    "empty": lambda folder: as_bin(folder, lambda weight: weight if weight.ndim == 1 else torch.empty(0)),
+    "norm.weight is not finite": lambda folder: as_bin(folder, lambda weight: weight / (weight.ndim - 1)),
+    "lacks the weights file model-00002": lambda folder: as_shards(folder)[1].unlink(),
+    "Git LFS": lambda folder: (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1"),
+    "config.json says": lambda folder: saved(folder, tiny_model("llama"), intermediate_size=40),
+    "config.json cannot be read": lambda folder: os.truncate(folder / "config.json", 50),
+    "tokenizer of": lambda folder: os.truncate(folder / "tokenizer.json", 5000),
+    "has embeddings for only": lambda folder: saved(folder, tiny_model("llama", vocab_size=len(tokenizer()) - 2)),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_checkpoint_is_refused_with_its_cause(cause, tmp_path):
+    DAMAGE[cause](saved(tmp_path, tiny_model("llama")))
+    with pytest.raises(reinstate.InputError, match=cause):
+        reinstate.load(tmp_path, device="cpu").read(story())
+
+
+def test_rope_scaling_that_is_added_to_a_config_keeps_the_saved_frequencies(tmp_path):
+    trained = {"rope_type": "default", "rope_theta": 5e5, "partial_rotary_factor": 0.5}
+    yarn = {"factor": 4.0, "original_max_position_embeddings": 2048}
+    saved(tmp_path, tiny_model("gpt_neox", rope_parameters=trained), rope_scaling=yarn | {"type": "yarn"})
+    lm = reinstate.load(tmp_path, device="cpu")
+    assert gap(lm, tiny_model("gpt_neox", rope_parameters=trained | yarn | {"rope_type": "yarn"})) < 1e-3
+    assert lm.context == 8192
+    assert describe(str(tmp_path)).revision.endswith("+rope")
+
+
+def test_a_tokenizer_of_another_kind_than_its_family_has_is_used_as_saved(tmp_path):
+    own = Tokenizer(models.BPE())
+    own.pre_tokenizer, own.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    trainer = trainers.BpeTrainer(vocab_size=400, initial_alphabet=list(string.printable), show_progress=False)
+    own.train_from_iterator([story().text], trainer)
+    saved(tmp_path, tiny_model("qwen2", vocab_size=400), PreTrainedTokenizerFast(tokenizer_object=own))
+    with pytest.warns(UserWarning, match="used as saved"):
+        assert describe(str(tmp_path)).tokenizer.encode(story().text) == own.encode(story().text).ids
+
+
+def test_mistrals_own_tokenizer_library_is_not_chosen(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "transformers.models.auto.tokenization_auto._use_mistral_format",
+        lambda *_, mistral_format=None, **__: asked.append(mistral_format),
+    )
+    monkeypatch.setitem(TOKENIZER_MAPPING_NAMES, "mistral", "MistralCommonBackend")
+    assert describe(str(saved(tmp_path, tiny_model("mistral")))).tokenizer.is_fast
+    assert asked == [False]
+
+
+def test_a_processors_chat_template_is_used(tmp_path):
+    template = saved(tmp_path, tiny_model("llama")) / "chat_template.jinja"
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": template.read_text()}))
+    template.unlink()
+    assert describe(str(tmp_path)).tokenizer.chat_template == tokenizer().chat_template
+
+
+def test_a_cached_copy_is_completed_once_and_then_needs_no_network(tmp_path, monkeypatch, no_network):
+    commit, repository, downloads = "a" * 40, tmp_path / "models--lab--chat", []
+    folder = saved(repository / "snapshots" / commit, tiny_model("llama"))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    kept = (folder / "chat_template.jinja").rename(tmp_path / "on the hub")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+
+    def download(_, revision, **__):
+        downloads.append(revision)
+        if len(downloads) == 1:
+            raise OSError("no network")
+        return kept.rename(folder / "chat_template.jinja").parent
+
+    monkeypatch.setattr(files, "snapshot_download", download)
+    with pytest.warns(UserWarning, match="may lack files, such as its chat template"):
+        assert not describe("lab/chat").tokenizer.chat_template
+    spec = describe("lab/chat")
+    assert (spec.revision, spec.tokenizer.chat_template, spec.fetch()) == (commit, tokenizer().chat_template, folder)
+    assert downloads == [commit, commit]
+
+
+def test_a_folders_revision_is_the_released_hash_and_its_other_files_count_apart(tmp_path):
+    before = describe(str(saved(tmp_path, tiny_model("llama"))))
+    names = ["chat_template.jinja", "config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    digests = b"".join(hashlib.sha256((tmp_path / name).read_bytes()).digest() for name in names)
+    assert before.revision == f"files-{hashlib.sha256(digests).hexdigest()[:16]}"
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": 7}')
+    after = describe(str(tmp_path))
+    assert after.revision == before.revision
+    assert after.extra_revision != before.extra_revision

@@ -9,11 +9,12 @@ from families import tokenizer as builtin
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from samples import SORT, story
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
 
 from reinstate import Document, InputError, Passage, Question, Wording
+from reinstate._prompts.frame import frame, template_note
 from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
 
 TURNS = "{% for m in messages %}[{{ m.role }}] {{ m.content }}</s>{% endfor %}"
@@ -187,3 +188,71 @@ def test_spans_decode_to_their_segments_in_any_script(tokenizer, text, data):
 def test_faulty_templates_are_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def templated(generation_prompt, before_reply):
+    return with_template(
+        builtin(),
+        "{% for m in messages %}{{ m.content + '<|end|>' if m.role == 'user' else "
+        + repr(before_reply)
+        + " + m.content }}"
+        "{% endfor %}{% if add_generation_prompt %}{{ " + repr(generation_prompt) + " }}{% endif %}",
+    )
+
+
+@pytest.mark.parametrize(
+    ("generation_prompt", "before_reply", "with_reply", "open_ended"),
+    [
+        ("bot", "bot ", "bot ", "bot"),
+        ("bot\n<think>\n", "bot\n", "bot\n<think>\n\n</think>\n\n", None),
+        ("bot\n<think>\n", "bot\n<think>\n\n</think>\n\n", "bot\n<think>\n\n</think>\n\n", None),
+        ("bot\n<think></think>", "bot\n", "bot\n<think></think>", None),
+        ("bot<thought>", "bot", "bot<thought>\n\n</thought>\n\n", None),
+        ("bot[THINK]", "bot", "bot[THINK]\n\n[/THINK]\n\n", None),
+        ("bot<|START_THINKING|>", "bot", "bot<|START_THINKING|>\n\n<|END_THINKING|>\n\n", None),
+        ("bot<|channel>thought\n<channel|>", "bot", "bot<|channel>thought\n<channel|>", None),
+        ("bot", "bot<|channel|>final<|message|>", "bot<|channel|>final<|message|>", None),
+        ("bot<|channel|>analysis<|message|>", "bot<|channel|>final<|message|>", "bot<|channel|>final<|message|>", None),
+    ],
+)
+def test_the_frame_is_the_generation_prompt_with_thinking_closed(
+    generation_prompt, before_reply, with_reply, open_ended
+):
+    tokenizer = templated(generation_prompt, before_reply)
+    assert frame(tokenizer, True)[2] == f"<|end|>{with_reply}"
+    prefix = PromptPrefix(Prompter(tokenizer), None)
+    for reply, ending in (("It", with_reply + "It"), ("", open_ended or with_reply)):
+        assert tokenizer.decode(prefix.encode(Question("Who?", reply=reply)).ids).endswith(f"Who?<|end|>{ending}")
+
+
+def test_a_template_that_takes_only_a_list_of_parts_is_used():
+    template = "{% for m in messages %}[{{ m.role }}]{{ m.content[0].text }}{% endfor %}"
+    assert frame(with_template(builtin(), template), True)[1:] == ("[user]", "[assistant]")
+
+
+def test_the_note_tells_templates_apart_and_says_when_there_is_none():
+    notes = [template_note(with_template(builtin(), template), True) for template in TEMPLATES.values()]
+    assert len({*notes, template_note(builtin(), False)}) == len(TEMPLATES) + 1
+    assert "no chat template" in notes[-1]
+
+
+def test_added_tags_are_text_in_a_document_and_tokens_in_the_template_and_the_reply(tokenizer):
+    tokenizer = with_template(copy.deepcopy(tokenizer), TEMPLATES["thinking"])
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "[INST]", "glaciology"])
+    opens, closes, tool, inst, word = map(
+        tokenizer.get_vocab().get, tokenizer.tokenize("<think></think><tool_call>[INST]glaciology")
+    )
+    document = Document.from_text(f"</think> <tool_call> [INST] glaciology {story(40).text}", "text")
+    prefix = PromptPrefix(Prompter(tokenizer), document)
+    ids = prefix.ids + prefix.encode(Question("Is <think> in {a}?", reply="<tool_call>", a="</think>")).ids
+    assert [ids.count(token) for token in (opens, closes, tool, inst, word)] == [1, 1, 1, 0, 1]
+    assert ids[-1] == tool
+
+
+def test_a_tokenizer_that_loses_text_says_so_or_is_refused():
+    tokenizer = builtin()
+    tokenizer.backend_tokenizer.normalizer = normalizers.Replace("é", "")
+    with pytest.warns(UserWarning, match="tokenizer changes or drops .* 'é'"):
+        PromptPrefix(Prompter(tokenizer), Document.from_text(f"A café. {story().text}", "text"))
+    with pytest.raises(InputError, match="tokenizer loses"):
+        PromptPrefix(Prompter(tokenizer), Document.from_text("été " * 50, "text"))

@@ -5,7 +5,7 @@ from command import SMALL, refusal, succeed
 from families import tiny_model, tokenizer
 
 import reinstate
-from reinstate._models import fingerprint
+from reinstate._models import files
 from reinstate._report.lineup import Lineup
 
 
@@ -13,7 +13,7 @@ from reinstate._report.lineup import Lineup
 def made(tmp_path, monkeypatch):
     """The command that localised a saved model."""
     monkeypatch.setenv("REINSTATE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(fingerprint, "_WORTH_CACHING", 2**20)
+    monkeypatch.setattr(files, "_WORTH_CACHING", 2**20)
     tiny_model("llama").save_pretrained(tmp_path / "model")
     tokenizer().save_pretrained(tmp_path / "model")
     command = ("localize", *SMALL, "--model", tmp_path / "model", "--out", tmp_path / "run")

@@ -3,21 +3,29 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from reinstate._api.edits import Edits, hooks_of, in_document
 from reinstate._api.memory import Memory
 from reinstate._api.reading import Reading
-from reinstate._api.targets import Edits, hooks_of, in_document
+from reinstate._arguments import Count, checked
 from reinstate._engine import rope as rotary
-from reinstate._engine import selfcheck
 from reinstate._engine.engine import Engine
+from reinstate._engine.patches import torch_defaults
+from reinstate._engine.prefix import padded_shape
+from reinstate._engine.selfcheck import SelfCheck
 from reinstate._errors import InputError
 from reinstate._heads import head_names
-from reinstate._models import placement, weights
-from reinstate._models.spec import RANDOM, ModelSpec, describe, refuse_unsuitable
+from reinstate._models import adapters, placement, weights
+from reinstate._models.config import refuse_unsuitable
+from reinstate._models.spec import RANDOM, ModelSpec, describe
 from reinstate._progress import progress
+from reinstate._prompts.encoder import Encoder
 from reinstate._prompts.fitting import cut_to_fit
 from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
 from reinstate._text import Document
 
+_QUESTION_TOKENS = 512  # the check for a long prompt is best made before the document takes its memory
 _CHECK_TEXT = (
     "The ferry left at six, the baker opened at seven, and by eight the square was full of people "
     "who had come to see the clock repaired. Which of those things happened first, and who noticed?"
@@ -37,27 +45,32 @@ class LanguageModel:
         context: The longest prompt in tokens, if the model states one.
     """
 
+    @torch_defaults()
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        refuse_unsuitable(type(model).__name__, model.config)
+        inner = _unwrapped(model)
+        refuse_unsuitable(type(inner).__name__, inner.config)
+        sample = Encoder(tokenizer).encode([_CHECK_TEXT]).ids
         self.model, self.tokenizer = model, tokenizer
-        self._engine = Engine(model)
-        first = self._engine.shapes[0]
-        self.shape = (len(self._engine.shapes), first.heads, first.value_dim)
+        self._engine = Engine(inner)
+        self.shape = padded_shape(self._engine.shapes)
         self.heads = head_names(*self.shape[:2])
         self.context = rotary.context_length(self._engine.config)
-        self._prompters: dict[tuple[str, bool], Prompter] = {}
+        self._prompters: dict[tuple[str, bool, str], Prompter] = {}
         rotary.warn_if_rounded(self._engine.rotary)
-        selfcheck.check(self._engine, tokenizer(_CHECK_TEXT)["input_ids"][:64])
+        self._engine.check_tokens(sample)
+        self._check = SelfCheck(self._engine, sample)
 
     def __repr__(self) -> str:
         return f"LanguageModel({type(self.model).__name__}, {self.shape[0]} layers of {self.shape[1]} heads)"
 
+    @checked
+    @torch_defaults()
     def read(
         self,
         document: Document | None,
         edits: Edits = (),
         *,
-        max_tokens: int | None = None,
+        max_tokens: Count | None = None,
         intro: str = INTRO,
         chat: bool = True,
         rope: bool = True,
@@ -72,25 +85,46 @@ class LanguageModel:
             chat: Whether to use the tokenizer's chat template, if it has one.
             rope: False turns rotary position embedding off, here and in this memory's questions.
         """
-        if not isinstance(document, Document | None):
-            raise InputError("read takes a Document. Use reinstate.document(path) or Document.from_text(text, name).")
-        if (intro, chat) not in self._prompters:
-            self._prompters[intro, chat] = Prompter(self.tokenizer, intro, chat)
-        prompter = self._prompters[intro, chat]
+        key = (intro, chat, str(self.tokenizer.chat_template))  # the caller may set another template at any time
+        if key not in self._prompters:
+            self._prompters[key] = Prompter(self.tokenizer, intro, chat)
+        prompter = self._prompters[key]
         if document is not None and max_tokens is not None:
             document = cut_to_fit(document, prompter, max_tokens, lambda prefix: len(prefix.ids))
         prefix = PromptPrefix(prompter, document)
-        hooks = hooks_of(edits, self._engine, lambda at: [in_document(at, prefix)])
+        hooks = hooks_of(edits, self._engine.shapes, lambda at: [in_document(at, prefix)])
+        self._engine.plan(len(prefix.ids))  # refuses what cannot fit before the check takes its time
+        state = self._check.before_use(len(prefix.ids) + _QUESTION_TOKENS)
         with progress("Reading", len(prefix.ids), "tokens") as advance:
             cache = self._engine.read(prefix.ids, hooks, rope, advance)
-        return Memory(Reading(self._engine, prefix, cache))
+        return Memory(Reading(self._engine, self._check, state, prefix, cache))
 
 
+def _unwrapped(model: Any) -> Any:
+    """The transformers model inside torch's parallel and compiled wrappers, and inside peft's."""
+    if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    if isinstance(model, torch.nn.Module):
+        if "_orig_mod" in model._modules:
+            return _unwrapped(model._orig_mod)
+        for config in getattr(model, "peft_config", {}).values():
+            adapters.refuse_unsuitable(type(model).__name__, config.to_dict())
+        if hasattr(type(model), "get_base_model"):
+            return _unwrapped(model.get_base_model())  # type: ignore[operator]
+        if hasattr(model, "config") and hasattr(model, "get_output_embeddings"):
+            return model
+    raise InputError(
+        f"`model` is a {type(model).__name__}, and not a transformers model. Give the language model itself, if this "
+        "wraps one, or load one by its name with reinstate.load."
+    )
+
+
+@checked
 def load(
     model: str | Path,
     *,
-    device: str | dict[str, Any] = "auto",
-    dtype: str = "auto",
+    device: str | torch.device | dict[str, Any] = "auto",
+    dtype: str | torch.dtype = "auto",
     random_init: bool = False,
     seed: int = 0,
     trust_remote_code: bool = False,
@@ -98,28 +132,29 @@ def load(
     """Load a model and place it.
 
     Args:
-        model: A hub name, `name@revision`, a folder, "planted" or "random:SHAPE".
+        model: A hub name, `name@revision`, a folder, "planted" or "random:SHAPE". It may be a peft adapter.
+            Wrap a model that is already loaded in `LanguageModel` instead.
         device: "auto", "cpu", "cuda", "cuda:N", or a `device_map` as accelerate takes it.
         dtype: "auto", "float32", "bfloat16" or "float16".
         random_init: Give the model's architecture fresh random weights.
         seed: For random weights.
         trust_remote_code: Let a model run Python code of its own.
     """
-    if not isinstance(model, str | Path):
-        raise InputError("load takes a model's name. Wrap a loaded one with reinstate.LanguageModel(model, tokenizer).")
     return build(describe(str(model), trust_remote_code), device, dtype, random_init, seed)
 
 
-def build(spec: ModelSpec, device: str | dict[str, Any], dtype: str, random_init: bool, seed: int) -> LanguageModel:
+@torch_defaults()
+def build(spec: ModelSpec, device: Any, dtype: Any, random_init: bool, seed: int) -> LanguageModel:
     on_host = isinstance(device, dict) and set(device.values()) == {"cpu"}
     allowed = placement.devices(str(device) if not isinstance(device, dict) else "cpu" if on_host else "auto")
     precision = placement.DTYPES[placement.choose_dtype(spec, str(dtype).removeprefix("torch."), allowed[0])]
     device_map: Any = device
     if not isinstance(device, dict):
-        quantised = getattr(spec.config, "quantization_config", None)  # only transformers knows its size
-        device_map = str(device) if quantised else placement.place(spec, precision, allowed)
+        device_map = str(device) if spec.stays_quantized else placement.place(spec, precision, allowed)
+    if random_init and spec.quantized:
+        raise InputError(f"{spec.name} is quantised, so it cannot get random weights. Use its full checkpoint.")
     if random_init or spec.name.startswith(RANDOM):
-        # The repeat with random weights of a `random:` model must not be that model again.
+        # With random_init, a `random:` model must get other weights than it has anyway.
         model = weights.random_model(spec, precision, device_map, 2 * seed + random_init)
     else:
         model = weights.trained_model(spec, precision, device_map)

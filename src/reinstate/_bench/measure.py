@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reinstate._api.edits import Scale, Site, unit_directions
+from reinstate._api.edits import Scale, Target, unit_length
 from reinstate._api.model import LanguageModel, build
 from reinstate._bench import rivals
 from reinstate._bench.workload import QUESTION_TOKENS, Result, Workload, timed
 from reinstate._engine.budget import GIB, is_out_of_memory
 from reinstate._engine.hooks import Gains
-from reinstate._engine.prefix import Prefix
+from reinstate._engine.prefix import PrefixCache
 from reinstate._engine.recorders import SpanMeans, mean_values
 from reinstate._errors import InputError
 from reinstate._models import placement
@@ -95,9 +95,13 @@ def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
         recorder.results()
         mean_values(prefix, range(layers), workload.sources[:, 0].tolist())
 
-    directions = unit_directions(torch.randn(lm.shape, generator=torch.Generator().manual_seed(0)), lm.shape)
+    directions = unit_length(torch.randn(lm.shape, generator=torch.Generator().manual_seed(0)))
     removals = [  # one head of each layer, so the mean is that over all heads
-        [Scale(f"L{layer}H0", directions[layer, 0])._hook(Site(layer, 0, head_dim, spans, lambda _: []))]
+        [
+            Scale(f"L{layer}H0", directions[layer, 0])._hook(
+                Target(layer, 0, engine.shapes[layer].value_dim, head_dim, spans)
+            )
+        ]
         for layer in range(layers)
     ]
     return {
@@ -128,7 +132,7 @@ def _capped(
     }
 
 
-def _plain(lm: LanguageModel, prefix: Prefix, workload: Workload) -> tuple[float, Tensor]:
+def _plain(lm: LanguageModel, prefix: PrefixCache, workload: Workload) -> tuple[float, Tensor]:
     seconds, scores = _warm(lambda: lm._engine.run(prefix, workload.questions, [[]], workload.labels)[0])
     return seconds, scores[:, 0] - scores[:, 1]
 

@@ -67,7 +67,6 @@ def localize(given: Given, study_file: StudyFile = None, out: Out = None, dry_ru
 def fetch(given: Given, study_file: StudyFile = None) -> None:
     """Download the model and texts of a run, for a node with no network."""
     settings, resources = resolve(_over_file(study_file, given))
-    from reinstate._models import files
     from reinstate._models.spec import describe
     from reinstate._text import fetch_source
 
@@ -75,7 +74,7 @@ def fetch(given: Given, study_file: StudyFile = None) -> None:
     for source in (settings.fit, *settings.heldout, settings.text):
         if source and (path := fetch_source(source)):
             print(f"{source}: {path}")
-    place = files.locate(spec.source, weights=True) if spec.source else "built in code"
+    place = spec.fetch() or "built in code"
     print(f"{settings.model}: {place}")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from reinstate._engine import host
-from reinstate._engine.prefix import LayerShape
+from reinstate._engine.prefix import LayerShape, stored
 from reinstate._errors import InputError
 
 GIB = 2**30
@@ -34,6 +34,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def working_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
     """An estimate of one layer's activations, with headroom."""
+    config = config.per_layer_config[0]
     inner = getattr(config, "intermediate_size", None)
     inner = inner if isinstance(inner, int) else 4 * config.hidden_size
     return int(_HEADROOM * dtype.itemsize * (3 * inner + 12 * config.hidden_size))
@@ -60,8 +61,9 @@ def layers_beyond(room: int, layers: int, each: int) -> int:
 def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token: int) -> set[int]:
     """The layers whose prefix must live in host memory. Refuses a prefix that fits nowhere."""
     streamed: set[int] = set()
-    for device in {shape.device for shape in shapes if shape.device.type == "cuda"}:
-        layers = [layer for layer, shape in enumerate(shapes) if shape.device == device]
+    owners = stored(shapes)
+    for device in {shape.device for shape in owners.values() if shape.device.type == "cuda"}:
+        layers = [layer for layer, shape in owners.items() if shape.device == device]
         each = tokens * max(shapes[layer].bytes_per_token for layer in layers)
         free = free_bytes(device)
         working = min(working_bytes(bytes_per_token), max(tokens, _FEWEST_TOKENS) * bytes_per_token)
@@ -70,7 +72,7 @@ def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token:
         _require(STREAMING_BUFFERS * each + _FEWEST_TOKENS * bytes_per_token, free, f"memory on {device}", tokens)
         spread = np.linspace(len(layers) - 1, 0, count).round().astype(int)
         streamed.update(layers[index] for index in spread)
-    on_host = [shape for layer, shape in enumerate(shapes) if layer in streamed or shape.device.type != "cuda"]
+    on_host = [shape for layer, shape in owners.items() if layer in streamed or shape.device.type != "cuda"]
     needed = sum(shape.host_bytes(tokens) for shape in on_host) + _FEWEST_TOKENS * bytes_per_token
     if needed > host.free_bytes():
         host.release_pinned()  # an earlier document's
@@ -82,5 +84,5 @@ def _require(needed: int, free: int, what: str, tokens: int) -> None:
     if needed > free:
         raise InputError(
             f"Reading {tokens:,} tokens needs {needed / GIB:.1f} GiB of {what} beside the weights, and "
-            f"{max(free, 0) / GIB:.1f} GiB is free. Read less with --max-tokens, or use a machine with more memory."
+            f"{max(free, 0) / GIB:.1f} GiB is free. Lower max_tokens (--max-tokens), or use a larger machine."
         )

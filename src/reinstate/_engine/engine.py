@@ -1,6 +1,7 @@
-"""The engine's four verbs: read, run, differentiate and generate."""
+"""Reads a prefix, and then scores, differentiates or generates against it in batches that fit in memory."""
 
 import gc
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -10,20 +11,20 @@ import torch
 from torch import Tensor
 
 from reinstate._engine import budget, patches, rope
-from reinstate._engine.anatomy import examine
-from reinstate._engine.contract import IMPLEMENTATION, STATE_ARGUMENT
 from reinstate._engine.fusions import Fusions
 from reinstate._engine.hooks import Gains
-from reinstate._engine.passes import Batch, Finished, Hook, Pass
-from reinstate._engine.plain import Attended, Part
-from reinstate._engine.prefix import Prefix
+from reinstate._engine.interface import IMPLEMENTATION, STATE_ARGUMENT
+from reinstate._engine.kernels.plain import AttentionState, KVBlock
+from reinstate._engine.layout import examine
+from reinstate._engine.passes import Batch, EarlyExit, Hook, Pass
+from reinstate._engine.prefix import PrefixCache, padded_shape
 from reinstate._errors import InputError
 
 Advance = Callable[[int], None]
 Sequences = Sequence[Sequence[int]]
 
 _READ_TOKENS = 16384
-_FP16_BOOSTS = (1024, 128, 16, 1)
+_FP16_LOSS_SCALES = (1024, 128, 16, 1)
 
 
 def _ignore(_: int) -> None:
@@ -31,36 +32,47 @@ def _ignore(_: int) -> None:
 
 
 @dataclass
-class _Checkpoint:
+class _ResumePoint:
     """An unedited batch, stopped just after one layer's attention."""
 
     layer: int = 0
     layer_input: Any = None
-    attention: dict[int, Attended] = field(default_factory=dict)
+    attention: dict[int, AttentionState] = field(default_factory=dict)
 
 
 class Engine:
     def __init__(self, model: Any) -> None:
         self.model, self.config = model, model.config.get_text_config()
-        self.anatomy = examine(model)
-        self.shapes = self.anatomy.shapes
-        self.rotary = rope.rotary_modules(model)
-        self.shortcuts = self.anatomy.layers is not None  # start at a layer; skip the last layer's other tokens
         self.batch_tokens: int | None = None  # None: as many as fit
+        self.examine()
+
+    @patches.torch_defaults()
+    def examine(self) -> None:
+        """Learns the model's layout. It is called again when the caller has changed the model."""
+        model = self.model
+        self.layout = examine(model)
+        self.shapes = self.layout.shapes
+        self.rotary = rope.rotary_modules(model)
+        self.shortcuts = self.layout.layers is not None  # start at a layer; skip the last layer's other tokens
+        self.vocabulary = len(model.get_input_embeddings().weight)
         self._fusions = Fusions(model, self.shapes[0])
         self._bytes_per_token = budget.working_bytes_per_token(self.config, self.shapes[0].dtype)
         self._known_to_overflow: dict[int, int] = {}  # by bytes per token
 
+    def plan(self, tokens: int) -> set[int]:
+        """The layers whose prefix must be streamed. Refuses a prefix that the context or the memory cannot hold."""
+        self._check_length(tokens, tokens)
+        return budget.layers_to_stream(self.shapes, tokens, self._bytes_per_token)
+
     def read(
         self, ids: Sequence[int], hooks: Sequence[Hook] = (), rotate: bool = True, advance: Advance = _ignore
-    ) -> Prefix:
+    ) -> PrefixCache:
         """The one pass over a prefix, a piece at a time. `advance` counts tokens."""
         if not rotate and not self.rotary:
-            raise InputError("This model has no rotary position embedding to turn off. Leave out --no-rope.")
-        self._check_length(len(ids), len(ids))
+            raise InputError("This model has no rotary position embedding to turn off. Leave rope on (no --no-rope).")
+        self.check_tokens(ids)
         self._known_to_overflow.clear()
-        streamed = budget.layers_to_stream(self.shapes, len(ids), self._bytes_per_token)
-        prefix = Prefix(self.shapes, len(ids), streamed, rotate)
+        prefix = PrefixCache(self.shapes, len(ids), self.plan(len(ids)), rotate)
 
         def read_piece(start: int, room: int) -> int:
             size = min(room, _READ_TOKENS)
@@ -69,13 +81,13 @@ class Engine:
             advance(len(piece))
             return len(piece)
 
-        with self._attached(prefix), torch.no_grad():
+        with self._attached(prefix):
             self._in_pieces(prefix, len(ids), 1, self._bytes_per_token, read_piece)
         return prefix
 
     def run(
         self,
-        prefix: Prefix,
+        prefix: PrefixCache,
         sequences: Sequences,
         variants: Sequence[Sequence[Hook]],
         labels: Tensor | None,
@@ -89,50 +101,63 @@ class Engine:
         lowest = [min((min(hook.layers) for hook in hooks), default=len(self.shapes) - 1) for hooks in variants]
 
         def run_batch(batch: Batch) -> None:
-            checkpoint = _Checkpoint()
+            resume = _ResumePoint()
             for index in sorted(range(len(variants)), key=lowest.__getitem__):
                 hooks = variants[index]
                 if self.shortcuts and len(variants) > 1:
-                    checkpoint = self._advance(checkpoint, lowest[index], prefix, batch)
+                    resume = self._resume_at(min(lowest[index], self.layout.highest_start), resume, prefix, batch)
                 last = max(max(hook.layers) for hook in hooks) if labels is None else None
-                state = Pass(prefix, batch, hooks, stop_after=last, known=checkpoint.attention)
-                logits = self._forward(state, checkpoint)
+                state = Pass(prefix, batch, hooks, stop_after=last, known=resume.attention)
+                logits = self._forward(state, resume)
                 if labels is not None:
                     found[index, batch.rows] = _log_probabilities(logits, labels[batch.rows]).cpu()
             advance(len(batch.rows) * len(variants))
 
-        with self._attached(prefix), torch.no_grad():
-            self._in_batches(prefix, sequences, self._bytes_per_token, run_batch)
+        with self._attached(prefix):
+            self._in_batches(prefix, sequences, labels, self._bytes_per_token, run_batch)
         return require_finite(found)
 
     def differentiate(
-        self, prefix: Prefix, sequences: Sequences, gains: Gains, labels: Tensor, advance: Advance = _ignore
+        self,
+        prefix: PrefixCache,
+        sequences: Sequences,
+        gains: Gains,
+        labels: Tensor,
+        advance: Advance = _ignore,
+        weights: Tensor | None = None,
     ) -> Tensor:
-        """[sequences, layers, heads]: the derivative of logp(first label) − logp(second) in each head's gain."""
-        found = torch.zeros(len(sequences), len(self.shapes), self.shapes[0].heads)
+        """[sequences, layers, heads]: the derivative of logp(first label) − logp(second) in each head's gain.
+
+        With `weights`, [sequences, labels], it is the derivative of that weighted sum of the log probabilities.
+        """
+        found = torch.zeros(len(sequences), *padded_shape(self.shapes)[:2])
+        weights = torch.tensor([1.0, -1.0]).expand(len(sequences), 2) if weights is None else weights
 
         def run_batch(batch: Batch) -> None:
             try:
                 scores = _log_probabilities(self._forward(Pass(prefix, batch, [gains])), labels[batch.rows])
-                found[batch.rows] = _slopes((scores[:, 0] - scores[:, 1]).sum(), gains.leaves, self.shapes[0].dtype)
+                total = (scores * weights[batch.rows].to(scores.device)).sum()
+                for layer, slopes in _slopes(total, gains.leaves, self.shapes[0].dtype).items():
+                    found[batch.rows, layer, : slopes.shape[1]] = slopes
             finally:
                 gains.leaves.clear()
             advance(len(batch.rows))
 
-        with self._attached(prefix), torch.inference_mode(False), torch.enable_grad():
-            self._in_batches(prefix, sequences, self._bytes_per_token * len(self.shapes), run_batch)
+        with self._attached(prefix), torch.enable_grad():
+            self._in_batches(prefix, sequences, labels, self._bytes_per_token * len(self.shapes), run_batch)
         return require_finite(found)
 
     def generate(
-        self, prefix: Prefix, sequence: Sequence[int], hooks: Sequence[Hook], limit: int, stops: Collection[int]
+        self, prefix: PrefixCache, sequence: Sequence[int], hooks: Sequence[Hook], limit: int, stops: Collection[int]
     ) -> list[int]:
         """Up to `limit` greedy tokens, without the one that stops them."""
         start, generated = prefix.length, list[int]()
         self._check_length(prefix.length, start + len(sequence) + limit - 1)
-        carried: dict[int, Part] = {}
-        with self._attached(prefix), torch.no_grad():
+        self.check_tokens(sequence)
+        blocks: dict[int, KVBlock] = {}
+        with self._attached(prefix):
             while len(generated) < limit:
-                logits = self._forward(Pass(prefix, Batch([0], [sequence], start), hooks, carried=carried))
+                logits = self._forward(Pass(prefix, Batch([0], [sequence], start), hooks, generated=blocks))
                 token = int(logits[0].argmax())
                 require_finite(logits[0, token])
                 if token in stops:
@@ -146,68 +171,79 @@ class Engine:
         if context is not None and prompt_tokens > context:
             raise InputError(
                 f"The prompt has {prompt_tokens:,} tokens, and the model's context is {context:,}. "
-                "Cut the text with --max-tokens (max_tokens= in Python), leaving room for the question."
+                "Cut the text with max_tokens (--max-tokens), leaving room for the question."
             )
         rope.check_one_regime(self.config, prefix_tokens, prompt_tokens)
 
+    def check_tokens(self, ids: Sequence[int]) -> None:
+        if (largest := max(ids)) >= self.vocabulary:
+            raise InputError(
+                f"The tokenizer gives token {largest:,}, and the model has embeddings for only {self.vocabulary:,}. "
+                "Use the tokenizer that it was trained with, or a checkpoint saved after resizing its embeddings."
+            )
+
     @contextmanager
-    def _attached(self, prefix: Prefix) -> Iterator[None]:
+    def _attached(self, prefix: PrefixCache) -> Iterator[None]:
         threshold = rope.longrope_threshold(self.config)
         horizon = threshold if threshold is not None and prefix.length >= threshold else None
         with ExitStack() as stack:
+            stack.enter_context(patches.torch_defaults())
             stack.enter_context(patches.running_with(self.model, IMPLEMENTATION))
             stack.enter_context(rope.adjusted(self.rotary, prefix.rope, horizon))
             stack.enter_context(self._fusions.applied())
             yield
 
-    def _forward(self, state: Pass, checkpoint: _Checkpoint | None = None) -> Tensor:
+    def _forward(self, state: Pass, resume: _ResumePoint | None = None) -> Tensor:
         """[B, vocabulary] logits after each sequence; empty if the pass was told to stop early."""
-        batch, device = state.batch, self.anatomy.input_device
+        batch, device = state.batch, self.layout.input_device
         length = batch.length
         state.trim_last_layer = self.shortcuts
         ids = batch.once("ids", device, batch.padded)
         positions = torch.arange(batch.start, batch.start + length, device=device)[None]
-        with ExitStack() as stack, suppress(Finished):
+        with ExitStack() as stack, suppress(EarlyExit):
             stack.enter_context(patches.last_logits_in_fp32(self.model.get_output_embeddings(), batch))
-            if checkpoint is not None and checkpoint.layer and self.anatomy.layers:
-                stack.enter_context(patches.skipping(self.anatomy.layers[: checkpoint.layer], checkpoint.layer_input))
+            if resume is not None and resume.layer and self.layout.layers:
+                stack.enter_context(patches.skipping(self.layout.layers[: resume.layer], resume.layer_input))
             output = self.model(input_ids=ids, position_ids=positions, use_cache=False, **{STATE_ARGUMENT: state})
-            return output.logits[:, 0]
+            return output[0][:, 0]
         return torch.empty(0)
 
-    def _advance(self, checkpoint: _Checkpoint, layer: int, prefix: Prefix, batch: Batch) -> _Checkpoint:
-        """Moves the checkpoint up to `layer`. All moves together cost at most one pass."""
-        if layer in checkpoint.attention:
-            return checkpoint
-        reached = _Checkpoint(layer)
-        state = Pass(prefix, batch, stop_after=layer, known=checkpoint.attention)
+    def _resume_at(self, layer: int, resume: _ResumePoint, prefix: PrefixCache, batch: Batch) -> _ResumePoint:
+        """Moves the point to resume from up to `layer`. All moves together cost at most one pass."""
+        if layer in resume.attention:
+            return resume
+        reached = _ResumePoint(layer)
+        state = Pass(prefix, batch, stop_after=layer, known=resume.attention)
         with ExitStack() as stack:
-            if layer and self.anatomy.layers:
-                below = self.anatomy.layers[layer - 1]
+            if layer and self.layout.layers:
+                below = self.layout.layers[layer - 1]
                 stack.enter_context(
-                    below.register_forward_hook(lambda _, __, out: setattr(reached, "layer_input", out))
+                    below.register_forward_hook(lambda _, __, out: setattr(reached, "layer_input", patches.cloned(out)))
                 )
-            self._forward(state, checkpoint)
+            self._forward(state, resume)
         reached.attention = state.known
         return reached
 
-    def _in_batches(self, prefix: Prefix, sequences: Sequences, cost: int, work: Callable[[Batch], None]) -> None:
+    def _in_batches(
+        self, prefix: PrefixCache, sequences: Sequences, labels: Tensor | None, cost: int, work: Callable[[Batch], None]
+    ) -> None:
         """Longest first, so that like lengths share a batch and a lack of memory shows at once."""
         order = sorted(range(len(sequences)), key=lambda row: -len(sequences[row]))
         longest = max(map(len, sequences), default=1)
         self._check_length(prefix.length, prefix.length + longest)
+        self.check_tokens([*map(max, sequences), 0 if labels is None else int(labels.max())])
 
         def next_batch(done: int, room: int) -> int:
             left = len(order) - done
-            batches = -(-left // max(1, room // len(sequences[order[done]])))
-            rows = order[done : done - (-left // batches)]  # even batches: a small last one would run slowly
+            batches = math.ceil(left / max(1, room // len(sequences[order[done]])))
+            rows = order[done : done + math.ceil(left / batches)]  # even batches: a small last one would run slowly
             work(Batch(rows, [sequences[row] for row in rows], prefix.length))
             return len(rows)
 
         self._in_pieces(prefix, len(order), longest, cost, next_batch, sum(map(len, sequences)))
 
     def _in_pieces(
-        self, prefix: Prefix, total: int, fewest: int, cost: int, work: Callable[[int, int], int], tokens: int = 0
+        self, prefix: PrefixCache, total: int, fewest: int, cost: int, work: Callable[[int, int], int], tokens: int = 0
     ) -> None:
         """Calls work(done, room in tokens) until `total` is done. Out of memory, it tries less, then frees more."""
         room = self.batch_tokens or budget.batch_tokens(self.shapes, cost)
@@ -229,7 +265,7 @@ class Engine:
             elif not prefix.spill():
                 raise InputError(
                     f"The device ran out of memory on {max(room, fewest):,} tokens, with the whole document in host "
-                    "memory. Free the device, use a larger one, or read less with --max-tokens."
+                    "memory. Free the device, use a larger one, or lower max_tokens (--max-tokens)."
                 )
 
 
@@ -237,19 +273,17 @@ def _log_probabilities(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.float().log_softmax(-1).gather(1, labels.to(logits.device))
 
 
-def _slopes(margin: Tensor, leaves: list[Tensor], dtype: torch.dtype) -> Tensor:
-    """[B, layers, heads]. Gradients through a long prefix vanish in fp16, so they get the largest boost that fits."""
-    for boost in _FP16_BOOSTS if dtype == torch.float16 else (1,):
-        by_layer = torch.autograd.grad(boost * margin, leaves, retain_graph=boost > 1)
-        slopes = torch.stack([slope.cpu() for slope in by_layer], 1) / boost
-        if slopes.isfinite().all():
+def _slopes(total: Tensor, leaves: dict[int, Tensor], dtype: torch.dtype) -> dict[int, Tensor]:
+    """[B, heads] for each layer. Gradients underflow in fp16, so it gets the largest loss scale that stays finite."""
+    for scale in _FP16_LOSS_SCALES if dtype == torch.float16 else (1,):
+        scaled = torch.autograd.grad(scale * total, list(leaves.values()), retain_graph=scale > 1)
+        slopes = {layer: slope.cpu() / scale for layer, slope in zip(leaves, scaled, strict=True)}
+        if all(slope.isfinite().all() for slope in slopes.values()):
             break
     return slopes
 
 
 def require_finite(result: Tensor) -> Tensor:
     if not result.isfinite().all():
-        raise InputError(
-            "The model gave values that are not finite. Try --dtype float32 or bfloat16, or a weaker edit."
-        )
+        raise InputError("The model gave values that are not finite. Use dtype float32 or bfloat16, or a weaker edit.")
     return result

@@ -3,6 +3,7 @@
 Researchers patch these very operations, before loading or after, so whatever is not stock is left alone.
 """
 
+import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -23,7 +24,8 @@ class Fusions:
         self._shape = shape
         self._norms = [module for module in model.modules() if _is_plain_norm(module)]
         half_on_gpu = shape.device.type == "cuda" and shape.dtype != torch.float32
-        self._files = {type(module).__module__ for module in model.modules() if half_on_gpu}
+        fusable = half_on_gpu and not getattr(model, "use_kernels", False)  # the caller's hub kernels stay in use
+        self._files = {type(module).__module__ for module in model.modules() if fusable}
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -40,6 +42,8 @@ class Fusions:
 
 def _is_stock(function: Any, file: str) -> bool:
     """By its globals, which unlike its name do not pass to a wrapper."""
+    if isinstance(function, nn.Module):  # the `kernels` package turns a function that it could replace into a module
+        function = inspect.getclosurevars(type(function).forward).nonlocals.get("func")
     return getattr(function, "__globals__", {}).get("__name__") == file
 
 
@@ -71,7 +75,7 @@ def _rotates_as_we_do(original: Any, shape: LayerShape) -> bool:
     given = [torch.randn(size, generator=generator).to(shape.device, shape.dtype) for size in sizes]
     try:
         return all(torch.equal(*pair) for pair in zip(original(*given), _rotated(*given), strict=True))
-    except Exception:  # another signature, no memory, or no Triton, which kernels.py reports
+    except Exception:  # another signature, no memory, or no Triton, which operators.py reports
         return False
 
 
@@ -91,6 +95,6 @@ def _suits_the_kernel(given: Sequence[Any]) -> bool:
 
 
 def _rotated(query: Tensor, keys: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ...]:
-    from reinstate._engine.rotate import rotate
+    from reinstate._engine.kernels.triton_rope import rotate
 
     return rotate(query, cos, sin), rotate(keys, cos, sin)

@@ -53,17 +53,22 @@ class SpanEdit(Hook):
 
 
 class Gains(Hook):
-    """Scales every head's direction by a gain of 1 that autograd follows. directions: [layers, heads, D]."""
+    """Scales every head's direction by a gain that autograd follows. directions: [layers, heads, D].
 
-    def __init__(self, directions: Tensor, spans: SpansByRow) -> None:
+    The gain is 1 + `excess`, which is [sequences, layers, heads] and zero unless a finite difference is being taken.
+    """
+
+    def __init__(self, directions: Tensor, spans: SpansByRow, excess: Tensor | None = None) -> None:
         self.layers, self.directions, self.spans = range(len(directions)), directions, spans
-        self.leaves: list[Tensor] = []  # a [B, heads] tensor for each layer of the current pass
+        self.excess = torch.zeros(len(spans), *directions.shape[:2]) if excess is None else excess
+        self.leaves: dict[int, Tensor] = {}  # by layer: the current batch's excess, [B, heads]
 
     def __call__(self, view: View) -> None:
-        output = view.output
-        direction = view.batch.once(self, output.device, lambda: self.directions)[view.layer]
+        output, batch = view.output, view.batch
+        heads, head_dim = output.shape[2:]
+        direction = batch.once(self, output.device, lambda: self.directions)[view.layer, :heads, :head_dim]
         # At a gain of 1 the edit adds nothing, so nothing flows back through the projection itself.
         projection = (output.detach() * direction).sum(-1) * token_mask(self, self.spans, view)[..., None]
-        excess = projection.new_zeros(len(output), len(direction), requires_grad=True)
-        self.leaves.append(excess)
-        output += ((excess[:, None] * projection)[..., None] * direction).to(output.dtype)
+        excess = batch.once((self, "excess"), output.device, lambda: self.excess[batch.rows])[:, view.layer, :heads]
+        self.leaves[view.layer] = leaf = excess.clone().requires_grad_()
+        output += ((leaf[:, None] * projection)[..., None] * direction).to(output.dtype)

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from reinstate._engine.attention import Differentiable, attend, heads_first, join, merge, share
-from reinstate._engine.plain import HIDDEN, Attended, Part, Rule
-from reinstate._engine.prefix import Prefix
+from reinstate._engine.kernels.plain import MASKED, AttentionSpec, AttentionState, KVBlock
+from reinstate._engine.prefix import PrefixCache
 
 Span = tuple[int, int]  # [start, stop) in tokens from the start of the whole prompt
 
 _PADDING_WORTH_SKIPPING = 0.02
 
 
-class Finished(Exception):
+class EarlyExit(Exception):
     """Leaves the model's forward pass once the layers above are of no use."""
 
 
@@ -73,8 +73,8 @@ class View:
 
     layer: int
     batch: Batch
-    prefix: Prefix
-    rule: Rule
+    prefix: PrefixCache
+    spec: AttentionSpec
     query: Tensor  # [B, L, H, G, D]
     lse: Tensor  # [B, L, H, G]
     output: Tensor  # [B, L, H * G, D]
@@ -95,77 +95,97 @@ class Hook:
 
 @dataclass
 class Pass:
-    """An opaque object, since accelerate would copy a dict or a list on its way to each layer."""
+    """One forward pass. It is an opaque object, since accelerate would copy a dict or a list on its way to a layer."""
 
-    prefix: Prefix
+    prefix: PrefixCache
     batch: Batch
     hooks: Sequence[Hook] = ()
     reading: bool = False  # the batch is the next piece of the prefix itself
-    stop_after: int | None = None
-    known: dict[int, Attended] = field(default_factory=dict)  # attention that an earlier pass computed
-    carried: dict[int, Part] | None = None  # while generating: the keys and values after the prefix
-    trim_last_layer: bool = True
+    stop_after: int | None = None  # the last layer that is needed
+    known: dict[int, AttentionState] = field(default_factory=dict)  # attention that an earlier pass computed
+    generated: dict[int, KVBlock] | None = None  # while generating: each layer's keys and values after the prefix
+    trim_last_layer: bool = True  # whether the last layer may attend to the prefix from the last tokens alone
 
-    def attend(self, module: nn.Module, query: Tensor, keys: Tensor, values: Tensor, rule: Rule) -> Tensor:
+    def attend(self, module: nn.Module, query: Tensor, keys: Tensor, values: Tensor, spec: AttentionSpec) -> Tensor:
         """query: [B, L, H, G, D]; keys, values: [B, L, H, D]. Returns [B, L, H * G, D]."""
         layer: int = module.layer_idx  # type: ignore[assignment]
-        is_last = layer == len(self.prefix.shapes) - 1
         if self.reading:
-            self.prefix.write(layer, self.batch.start, keys[0], values[0])
-            if is_last:
-                raise Finished
-        hooks = [hook for hook in self.hooks if layer in hook.layers]
-        region = next((hook.region for hook in hooks if hook.region), None)
-        from_region = None
+            self._store(layer, keys, values)
+        state, from_region = self._attention(layer, query, keys, values, spec)
+        output = self._run_hooks(layer, query, spec, state, from_region)
+        if layer == self.stop_after:
+            self.known = {layer: state}
+            raise EarlyExit
+        return output
+
+    def _store(self, layer: int, keys: Tensor, values: Tensor) -> None:
+        self.prefix.write(layer, self.batch.start, keys[0], values[0])
+        if layer == self.prefix.last_stored_layer:
+            raise EarlyExit
+
+    def _attention(
+        self, layer: int, query: Tensor, keys: Tensor, values: Tensor, spec: AttentionSpec
+    ) -> tuple[AttentionState, Tensor | None]:
+        """Attention to the prefix and the batch's own tokens, and the share of the output from a hook's region."""
         if query.requires_grad or keys.requires_grad or values.requires_grad:
-            merged = Attended(*Differentiable.apply(query, keys, values, lambda: self._shared(layer), rule))
-        elif layer in self.known and region is None:
-            merged = self.known[layer]
-        else:
-            own = attend(query, self._own(layer, keys, values), rule)
-            last_only = is_last and self.trim_last_layer and not hooks and self.stop_after is None
-            parts = self._shared(layer, region)
-            groups = [[parts.pop(1 if region[0] else 0)], parts] if region else [parts]
-            shared = self._attend_to_prefix(query, [group for group in groups if group], rule, last_only)
-            merged = merge([own, *shared], rule)
-            if region is not None:
-                from_region = (shared[0].output * share(shared[0], merged.lse)).flatten(2, 3)
-        output = merged.output.flatten(2, 3)
+            return AttentionState(*Differentiable.apply(query, keys, values, lambda: self._blocks(layer), spec)), None
+        region = next((hook.region for hook in self._hooks_at(layer) if hook.region), None)
+        if layer in self.known and region is None:
+            return self.known[layer], None
+        own = attend(query, self._own_block(layer, keys, values), spec)
+        blocks = self._blocks(layer, region)
+        if region is None:
+            return merge([own, *self._attend_to_prefix(layer, query, [blocks], spec)], spec), None
+        inside = blocks.pop(1 if region[0] else 0)
+        states = self._attend_to_prefix(layer, query, [[inside], blocks], spec)
+        merged = merge([own, *states], spec)
+        return merged, (states[0].output * share(states[0], merged.lse)).flatten(2, 3)
+
+    def _run_hooks(
+        self, layer: int, query: Tensor, spec: AttentionSpec, state: AttentionState, from_region: Tensor | None
+    ) -> Tensor:
+        hooks, output = self._hooks_at(layer), state.output.flatten(2, 3)
         if hooks and (layer in self.known or output.requires_grad):
             output = output.clone()  # the original is needed again
         for hook in hooks:
-            hook(View(layer, self.batch, self.prefix, rule, query, merged.lse, output, from_region))
-        if layer == self.stop_after:
-            self.known = {layer: merged}
-            raise Finished
+            hook(View(layer, self.batch, self.prefix, spec, query, state.lse, output, from_region))
         return output
 
-    def _own(self, layer: int, keys: Tensor, values: Tensor) -> Part:
-        if self.carried is None:
-            return Part(keys, values, 0)
-        earlier = self.carried.get(layer, Part(keys[:, :0], values[:, :0], 0))
-        self.carried[layer] = Part(
+    def _hooks_at(self, layer: int) -> list[Hook]:
+        return [hook for hook in self.hooks if layer in hook.layers]
+
+    def _own_block(self, layer: int, keys: Tensor, values: Tensor) -> KVBlock:
+        if self.generated is None:
+            return KVBlock(keys, values, 0)
+        earlier = self.generated.get(layer, KVBlock(keys[:, :0], values[:, :0], 0))
+        self.generated[layer] = KVBlock(
             torch.cat([earlier.keys, keys], 1), torch.cat([earlier.values, values], 1), earlier.keys.shape[1]
         )
-        return self.carried[layer]
+        return self.generated[layer]
 
-    def _shared(self, layer: int, region: Span | None = None) -> list[Part]:
+    def _blocks(self, layer: int, region: Span | None = None) -> list[KVBlock]:
         """The prefix so far, cut at the region's edges."""
         stop = min(self.batch.start, self.prefix.length)
         keys, values = self.prefix.read(layer, stop)
         edges = sorted({0, *(region or ()), stop})
-        return [Part(keys[None, a:b], values[None, a:b], self.batch.start - a) for a, b in pairwise(edges)]
+        return [KVBlock(keys[None, a:b], values[None, a:b], self.batch.start - a) for a, b in pairwise(edges)]
 
-    def _attend_to_prefix(self, query: Tensor, groups: list[list[Part]], rule: Rule, last_only: bool) -> list[Attended]:
-        """A result for each group of parts, for the tokens that are read: no padding, and perhaps only the last."""
+    def _attend_to_prefix(
+        self, layer: int, query: Tensor, groups: list[list[KVBlock]], spec: AttentionSpec
+    ) -> list[AttentionState]:
+        """A state for each group that has blocks. Padding is skipped, and so are tokens that nothing will read."""
         batch, tokens = self.batch, None
-        if rule.window is None and (last_only or batch.padding > _PADDING_WORTH_SKIPPING):
+        only_logits_follow = layer == len(self.prefix.shapes) - 1 and not self._hooks_at(layer)
+        last_only = only_logits_follow and self.trim_last_layer and self.stop_after is None
+        if spec.window is None and (last_only or batch.padding > _PADDING_WORTH_SKIPPING):
             tokens = batch.last_tokens(query.device) if last_only else batch.real_tokens(query.device)
         packed = heads_first(query if tokens is None else query[tokens][:, None])
-        found = [reduce(join, (attend(packed, part, rule) for part in group)) for group in groups]
+        found = [reduce(join, (attend(packed, block, spec) for block in group)) for group in groups if group]
         if tokens is None:
             return found
-        # Gathering is quicker than scattering. A token that was skipped borrows a result, and gives it no weight.
+        # Unpack by gathering, which is quicker than scattering. A skipped token gets any row, with a weight of zero.
         slots = batch.once(("slots", last_only), query.device, lambda: batch.slots(last_only))
         skipped, slots = (slots < 0)[..., None, None], slots.clamp(min=0)
-        return [Attended(output[:, 0][slots], lse[:, 0][slots].masked_fill(skipped, HIDDEN)) for output, lse in found]
+        return [
+            AttentionState(output[:, 0][slots], lse[:, 0][slots].masked_fill(skipped, MASKED)) for output, lse in found
+        ]

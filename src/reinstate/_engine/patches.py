@@ -1,12 +1,13 @@
-"""Temporary changes to a stock model. Each is undone on leaving, so a wrapped model stays as it was."""
+"""Temporary changes to a stock model and to torch's settings. Each is undone on leaving."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
+from torch.utils._pytree import tree_map_only
 
 from reinstate._engine.passes import Batch
 
@@ -28,6 +29,26 @@ def replaced(owner: object, name: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Sets aside the caller's autocast, inference mode, default dtype and device, TF32 and compilation."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.compiler.set_stance("force_eager"))  # compiled code would not see our patches
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        with suppress(RuntimeError):  # torch cannot say, if the precision was set for single backends
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                stack.callback(torch.set_float32_matmul_precision, precision)
+                torch.set_float32_matmul_precision("highest")
+        yield
+
+
+@contextmanager
 def running_with(model: nn.Module, implementation: str | None) -> Iterator[None]:
     """Evaluation mode, no gradients for the weights, and this attention function (None keeps the model's)."""
     with ExitStack() as stack:
@@ -36,15 +57,19 @@ def running_with(model: nn.Module, implementation: str | None) -> Iterator[None]
                 stack.enter_context(replaced(module, "training", False))
         for parameter in model.parameters():
             if parameter.requires_grad:
-                stack.callback(parameter.requires_grad_, True)
+                stack.callback(_require_grad, parameter)
                 parameter.requires_grad_(False)
         if implementation is not None:
-            configs = (getattr(module, "config", None) for module in model.modules())
-            for config in {
-                id(config): config for config in configs if hasattr(config, "_attn_implementation")
-            }.values():
-                stack.enter_context(replaced(config, "_attn_implementation_internal", implementation))
+            configs = {id(module.config): module.config for module in model.modules() if hasattr(module, "config")}
+            for config in configs.values():
+                if hasattr(config, "_attn_implementation"):
+                    stack.enter_context(replaced(config, "_attn_implementation_internal", implementation))
         yield
+
+
+def _require_grad(parameter: Tensor) -> None:
+    with torch.inference_mode(parameter.is_inference()):  # torch refuses otherwise, for a model built in that mode
+        parameter.requires_grad_(True)
 
 
 def computation(module: nn.Module) -> Callable[..., Any]:
@@ -76,11 +101,16 @@ def last_logits_in_fp32(head: nn.Module, batch: Batch) -> AbstractContextManager
     return computing(head, forward)
 
 
+def cloned(output: Any) -> Any:
+    """A layer's output, safe from a later layer or hook that writes to it in place."""
+    return tree_map_only(Tensor, Tensor.clone, output)
+
+
 @contextmanager
 def skipping(layers: Sequence[nn.Module], output: Any) -> Iterator[None]:
-    """These layers do no work and return the output that the last of them gave before."""
-    fresh = output.clone() if isinstance(output, Tensor) else output  # in case a layer adds to its input in place
+    """These layers return the output that the last of them gave before. Their hooks have acted on it, so none runs."""
+    fresh = cloned(output)
     with ExitStack() as stack:
         for layer in layers:
-            stack.enter_context(replaced(layer, "forward", lambda *_, **__: fresh))
+            stack.enter_context(replaced(layer, "_compiled_call_impl", lambda *_, **__: fresh))  # replaces __call__
         yield

@@ -19,6 +19,7 @@ class LayerShape:
     key_heads: int
     key_dim: int
     value_dim: int
+    reuses: int | None = None  # the earlier layer whose keys and values it attends to, if it has none of its own
 
     @property
     def bytes_per_token(self) -> int:
@@ -37,40 +38,52 @@ class LayerShape:
         ]
 
 
-class Prefix:
+def stored(shapes: Sequence[LayerShape]) -> dict[int, LayerShape]:
+    """The layers that have keys and values of their own."""
+    return {layer: shape for layer, shape in enumerate(shapes) if shape.reuses is None}
+
+
+def padded_shape(shapes: Sequence[LayerShape]) -> tuple[int, int, int]:
+    """[layers, heads, head_dim] of an array that holds every head's output. Smaller heads are padded with zeros."""
+    return len(shapes), max(shape.heads for shape in shapes), max(shape.value_dim for shape in shapes)
+
+
+class PrefixCache:
     def __init__(self, shapes: Sequence[LayerShape], length: int, streamed: Collection[int], rope: bool) -> None:
         self.shapes, self.length, self.rope = shapes, length, rope
         self.streamed = set(streamed)
-        self._stored = [shape.allocate(length, layer in streamed) for layer, shape in enumerate(shapes)]
-        self._stages: dict[LayerShape, _Stage] = {}
+        self._stored = {layer: shape.allocate(length, layer in streamed) for layer, shape in stored(shapes).items()}
+        self.last_stored_layer = max(self._stored)
+        self._buffers: dict[LayerShape, _DoubleBuffer] = {}
         for layer in streamed:
-            self._stage(layer)
+            self._buffer(layer)
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.untyped_storage().nbytes() for pair in self._stored for tensor in pair)
+        return sum(tensor.untyped_storage().nbytes() for pair in self._stored.values() for tensor in pair)
 
     def write(self, layer: int, start: int, keys: Tensor, values: Tensor) -> None:
         """keys, values: [L, H, D]. They are copied, since either may be a view of a larger tensor."""
-        for stored, new in zip(self._stored[layer], (keys, values), strict=True):
-            stored[start : start + len(new)].copy_(new, non_blocking=new.is_cuda)
+        for held, new in zip(self._stored.get(layer, ()), (keys, values), strict=False):
+            held[start : start + len(new)].copy_(new, non_blocking=new.is_cuda)
 
     def read(self, layer: int, stop: int) -> list[Tensor]:
         """The first `stop` keys and values on the layer's device. Valid until another layer is read."""
-        if layer in self.streamed:
-            tensors = self._stage(layer).take(layer, self._stored[layer], stop)
+        owner = layer if (reused := self.shapes[layer].reuses) is None else reused
+        if owner in self.streamed:
+            tensors = self._buffer(owner).take(owner, self._stored[owner], stop)
         else:
-            tensors = [stored[:stop] for stored in self._stored[layer]]
+            tensors = [held[:stop] for held in self._stored[owner]]
         upcoming = min((other for other in self.streamed if other > layer), default=None)
         if upcoming is not None:
-            self._stage(upcoming).send(upcoming, self._stored[upcoming], stop)
+            self._buffer(upcoming).send(upcoming, self._stored[upcoming], stop)
         return tensors
 
     def spill(self) -> bool:
         """Frees device memory by moving some layers to the host. False if none is left to move."""
         resident = [
             layer
-            for layer, shape in enumerate(self.shapes)
+            for layer, shape in stored(self.shapes).items()
             if layer not in self.streamed and shape.device.type == "cuda"
         ]
         for layer in resident[::3]:
@@ -79,14 +92,14 @@ class Prefix:
             self.streamed.add(layer)
         return bool(resident)
 
-    def _stage(self, layer: int) -> "_Stage":
+    def _buffer(self, layer: int) -> "_DoubleBuffer":
         shape = self.shapes[layer]
-        if shape not in self._stages:
-            self._stages[shape] = _Stage(shape, self.length)
-        return self._stages[shape]
+        if shape not in self._buffers:
+            self._buffers[shape] = _DoubleBuffer(shape, self.length)
+        return self._buffers[shape]
 
 
-class _Stage:
+class _DoubleBuffer:
     """Two device buffers: one is attended to while a side stream fills the other."""
 
     def __init__(self, shape: LayerShape, length: int) -> None:
@@ -98,19 +111,19 @@ class _Stage:
             for buffer in (*self.buffers[0], *self.buffers[1]):
                 buffer.record_stream(self.stream)  # if we are dropped mid-copy, the memory is not reused early
 
-    def send(self, layer: int, stored: list[Tensor], stop: int) -> None:
+    def send(self, layer: int, on_host: list[Tensor], stop: int) -> None:
         if (layer, stop) in self.holds:
             return
         spare = 1 - self.in_use
         if self.stream is not None:  # earlier work may still read the spare buffer, or write the host's copy
             self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
         with torch.cuda.stream(self.stream):
-            for buffer, source in zip(self.buffers[spare], stored, strict=True):
+            for buffer, source in zip(self.buffers[spare], on_host, strict=True):
                 buffer[:stop].copy_(source[:stop], non_blocking=True)
         self.holds[spare] = (layer, stop)
 
-    def take(self, layer: int, stored: list[Tensor], stop: int) -> list[Tensor]:
-        self.send(layer, stored, stop)
+    def take(self, layer: int, on_host: list[Tensor], stop: int) -> list[Tensor]:
+        self.send(layer, on_host, stop)
         slot = self.holds.index((layer, stop))
         if slot != self.in_use and self.stream is not None:
             torch.cuda.current_stream(self.stream.device).wait_stream(self.stream)

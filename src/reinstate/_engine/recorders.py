@@ -1,6 +1,6 @@
 """Hooks that record what heads return and where they attend, without building an attention matrix.
 
-Beside the shapes of plain.py: N sequences, S spans in each, T prefix tokens.
+Beside the shapes of kernels/plain.py: N sequences, S spans in each, T prefix tokens.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from reinstate._engine.passes import Hook, Span, View
-from reinstate._engine.prefix import Prefix
+from reinstate._engine.prefix import PrefixCache, padded_shape
 
 Head = tuple[int, int]
 
@@ -18,7 +18,7 @@ _QUERY_BLOCK = 64
 _VALUES_AT_ONCE = 16384  # tokens
 
 
-class _Outbox:
+class _AsyncCopies:
     """Copies results to the host one layer late, so that the GPU never waits for us."""
 
     def __init__(self) -> None:
@@ -50,17 +50,17 @@ class SpanMeans(Hook):
     """
 
     def __init__(
-        self, prefix: Prefix, layers: Sequence[int], spans: Tensor, sources: Tensor, region: Span | None
+        self, prefix: PrefixCache, layers: Sequence[int], spans: Tensor, sources: Tensor, region: Span | None
     ) -> None:
         self.layers: Sequence[int] = layers
         self.region, self.spans, self.sources = region, spans, sources
-        shape = (*spans.shape[:2], len(layers), prefix.shapes[0].heads, prefix.shapes[0].value_dim)
+        shape = (*spans.shape[:2], len(layers), *padded_shape(prefix.shapes)[1:])
         self._results = torch.zeros(shape), torch.zeros(shape), torch.zeros(shape[:-1])
-        self._outbox = _Outbox()
+        self._copies = _AsyncCopies()
 
     def results(self) -> tuple[Tensor, Tensor, Tensor]:
         """The output and its part from the region, [N, S, layers, heads, D]; the source's attention mass."""
-        self._outbox.flush()
+        self._copies.flush()
         return self._results
 
     def __call__(self, view: View) -> None:
@@ -69,14 +69,15 @@ class SpanMeans(Hook):
         tokens = torch.arange(view.output.shape[1], device=device)
         inside = (tokens >= spans[..., :1]) & (tokens < spans[..., 1:])
         weights = inside / inside.sum(-1, keepdim=True)  # [B, S, L]
-        index = (batch.rows, slice(None), self.layers.index(view.layer))
+        heads, head_dim = view.output.shape[2:]
+        index = (batch.rows, slice(None), self.layers.index(view.layer), slice(heads))
         outputs = (view.output, view.from_region)
         means = [
-            (target, index, (weights @ output.flatten(2).float()).unflatten(2, output.shape[2:]))
+            (target, (*index, slice(head_dim)), (weights @ output.flatten(2).float()).unflatten(2, output.shape[2:]))
             for target, output in zip(self._results, outputs, strict=False)
             if output is not None
         ]
-        self._outbox.put(*means, (self._results[2], index, self._mass(view, spans)))
+        self._copies.put(*means, (self._results[2], index, self._mass(view, spans)))
 
     def _mass(self, view: View, spans: Tensor) -> Tensor:
         """[B, S, heads]: exp(score − lse), summed over the source's keys and averaged over the span's queries."""
@@ -92,8 +93,8 @@ class SpanMeans(Hook):
         for first in range(0, longest_source, _KEY_BLOCK):
             places = sources[..., :1] + torch.arange(first, min(longest_source, first + _KEY_BLOCK), device=device)
             keys = all_keys[places.clamp(max=len(all_keys) - 1)].float().permute(0, 1, 3, 4, 2)  # [B, S, H, D, k]
-            scores = view.rule.cap(rows @ keys).unflatten(3, lse.shape[3:]).sub_(lse[..., None])
-            counted = view.rule.sees(batch.start + tokens[..., None] - places[:, :, None])  # [B, S, l, k]
+            scores = view.spec.cap(rows @ keys).unflatten(3, lse.shape[3:]).sub_(lse[..., None])
+            counted = view.spec.sees(batch.start + tokens[..., None] - places[:, :, None])  # [B, S, l, k]
             counted &= (places < sources[..., 1:])[:, :, None] & (tokens < spans[..., 1:])[..., None]
             mass += scores.masked_fill_(~counted[:, :, None, :, None], -torch.inf).exp_().sum(-1)
         return mass.sum(3).flatten(2) / spans.diff()
@@ -140,18 +141,18 @@ class AttentionProfiles(Hook):
                 for number, (start, stop) in enumerate(self.spans[row]):
                     for positions in torch.arange(start, stop, device=device).split(_QUERY_BLOCK):
                         tokens = positions - batch.start
-                        scores = view.rule.cap(query[index, tokens].float() @ keys.T) - lse[index, tokens, None]
-                        if view.rule.window is not None:
-                            scores.masked_fill_(~view.rule.sees(positions[:, None] - places), -torch.inf)
+                        scores = view.spec.cap(query[index, tokens].float() @ keys.T) - lse[index, tokens, None]
+                        if view.spec.window is not None:
+                            scores.masked_fill_(~view.spec.sees(positions[:, None] - places), -torch.inf)
                         found[number] += scores.exp_().sum(0) / (stop - start)
                 self.profiles[row][:, 0 if self.pooled else slot] += found.cpu() / (
                     len(self.heads) if self.pooled else 1
                 )
 
 
-def mean_values(prefix: Prefix, layers: Sequence[int], spans: Sequence[Span]) -> Tensor:
+def mean_values(prefix: PrefixCache, layers: Sequence[int], spans: Sequence[Span]) -> Tensor:
     """[spans, layers, heads, D]: each query head's value vectors, averaged over ranges of the prefix."""
-    means = torch.empty(len(spans), len(layers), prefix.shapes[0].heads, prefix.shapes[0].value_dim)
+    means = torch.zeros(len(spans), len(layers), *padded_shape(prefix.shapes)[1:])
     lengths = torch.tensor(spans).diff()[:, 0]
     group_sizes = (lengths.cumsum(0) // _VALUES_AT_ONCE).unique_consecutive(return_counts=True)[1].tolist()
     groups = [
@@ -162,5 +163,6 @@ def mean_values(prefix: Prefix, layers: Sequence[int], spans: Sequence[Span]) ->
         values, shape = prefix.read(layer, prefix.length)[1], prefix.shapes[layer]
         for rows, tokens, counts in groups:
             found = torch.segment_reduce(values[tokens].float(), "mean", lengths=counts.to(values.device)).cpu()
-            means[rows, slot] = found.repeat_interleave(shape.heads // shape.key_heads, 1)
+            by_query_head = found.repeat_interleave(shape.heads // shape.key_heads, 1)
+            means[rows, slot, : shape.heads, : shape.value_dim] = by_query_head
     return means

@@ -1,6 +1,5 @@
 """Rotary position embedding: turning it off, and the kinds that depend on the length of the call."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -10,34 +9,38 @@ from torch import Tensor, nn
 
 from reinstate._engine.patches import replaced
 from reinstate._errors import InputError
+from reinstate._notes import note
 
 
-def _parameters(config: Any) -> list[dict[str, Any]]:
+def parameters(config: Any) -> list[dict[str, Any]]:
     """RoPE's settings: one set, or one for each kind of layer."""
     given = getattr(config, "rope_parameters", None) or {}
     return [given] if "rope_type" in given else [each for each in given.values() if isinstance(each, dict)]
 
 
 def has_rope(config: Any) -> bool:
-    return bool(_parameters(config))
+    return bool(parameters(config))
 
 
 def context_length(config: Any) -> int | None:
-    """The longest prompt. Dynamic RoPE changes every frequency beyond it, and forgets that only below it."""
+    """The longest prompt: the config's own limit, or what YaRN or linear scaling stretches it to."""
     limit = getattr(config, "max_position_embeddings", None)
     if limit is None:
         return None
-    stretched = [
-        int(each["factor"] * each["original_max_position_embeddings"])
-        for each in _parameters(config)
-        if each["rope_type"] == "yarn" and each.get("factor") and each.get("original_max_position_embeddings")
-    ]
-    return max([limit, *stretched]) - any("dynamic" in each["rope_type"] for each in _parameters(config))
+    kinds = parameters(config)
+    if any("dynamic" in each["rope_type"] for each in kinds):
+        return limit - 1  # past the limit every frequency changes, and transformers resets them only below it
+    # A config that scales some kinds of layer linearly, such as Gemma 3's, already states the stretched limit.
+    uniform = "rope_type" in (getattr(config, "rope_parameters", None) or {})
+    for each in kinds:
+        if each.get("factor") and (each["rope_type"] == "yarn" or (each["rope_type"] == "linear" and uniform)):
+            limit = max(limit, int(each["factor"] * (each.get("original_max_position_embeddings") or limit)))
+    return limit
 
 
 def longrope_threshold(config: Any) -> int | None:
     """The prompt length above which longrope switches to its long frequencies."""
-    kinds = [each for each in _parameters(config) if each["rope_type"] == "longrope"]
+    kinds = [each for each in parameters(config) if each["rope_type"] == "longrope"]
     return kinds[0]["original_max_position_embeddings"] if kinds else None
 
 
@@ -46,7 +49,7 @@ def check_one_regime(config: Any, prefix_tokens: int, prompt_tokens: int) -> Non
     if threshold is not None and prefix_tokens < threshold < prompt_tokens:
         raise InputError(
             f"This model changes its position frequencies at {threshold:,} tokens, which falls inside the question. "
-            f"Keep the prompt below that with --max-tokens {threshold}, or use a longer text."
+            f"Keep the prompt below that with max_tokens (--max-tokens {threshold}), or use a longer text."
         )
 
 
@@ -57,10 +60,9 @@ def rotary_modules(model: nn.Module) -> list[nn.Module]:
 
 def warn_if_rounded(modules: list[nn.Module]) -> None:
     if any(buffer.is_floating_point() and buffer.itemsize < 4 for module in modules for buffer in module.buffers()):
-        warnings.warn(
+        note(
             "This model's RoPE frequencies were rounded by model.to(dtype), which distorts long texts. "
-            "Load it with from_pretrained(dtype=...) instead.",
-            stacklevel=3,
+            "Load it with from_pretrained(dtype=...) instead."
         )
 
 

@@ -1,53 +1,162 @@
-"""Where a model's files are: a local folder, the hub's cache, or the hub."""
+"""Where a model's files are (a local folder, the hub's cache, or the hub), and the hash that tells them apart."""
 
+import hashlib
 import json
 import re
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
 
+from reinstate._atomic import write_atomically
+from reinstate._cache import cache_folder
 from reinstate._errors import InputError, first_line
+from reinstate._notes import note
+from reinstate._progress import progress
+
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in the order that transformers prefers
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.py", "*.tiktoken"]
-_WEIGHT_FORMATS = ("model.safetensors", "pytorch_model.bin")
+_BESIDE_WEIGHTS = (CONFIG, "*.py", "tokenizer*", "*.model", "vocab*", "merges*", "*_tokens*.json", "chat_template*")
+_WORTH_CACHING = 2**26  # bytes
 
 
-def locate(name: str, weights: bool) -> Path:
-    """The folder of a local model, or of a hub `name[@revision]`. A complete cached copy needs no network."""
+def is_local(name: str) -> bool:
+    return Path(name).expanduser().is_dir()
+
+
+def locate(name: str) -> Path:
+    """The folder of a local model, or of a hub `name[@revision]` with all but its weights downloaded."""
     folder = Path(name).expanduser()
-    if folder.is_dir():
-        if not (folder / "config.json").is_file():
-            raise InputError(f"The folder {name} has no config.json. Name a folder written by save_pretrained.")
-        return folder
-    repository, _, revision = name.partition("@")
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", repository) or folder.exists():
-        raise InputError(f"There is no model folder {name}. Give a hub name, a folder, `planted` or `random:SHAPE`.")
-    cached = try_to_load_from_cache(repository, "config.json", revision=revision or None)
-    if isinstance(cached, str):
-        folder = Path(cached).parent
-        if weight_files(folder) and (folder / "tokenizer_config.json").is_file():
-            return folder
-    folder = _download(name, _SMALL_FILES)
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{name} has no config.json. Choose a model in transformers' format (not GGUF or an adapter).")
-    for single in _WEIGHT_FORMATS if weights else ():
-        if not weight_files(folder):
-            _download(f"{repository}@{folder.name}", _shards(folder, single) or [single])
+    if not folder.is_dir():
+        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", name) or folder.exists():
+            raise InputError(
+                f"There is no model folder {name}. Give a hub name, a folder, `planted` or `random:SHAPE`."
+            )
+        folder = _cached(name) or _download(name, _SMALL_FILES)
+    if not (folder / CONFIG).is_file() and not (folder / ADAPTER_CONFIG).is_file():
+        raise InputError(f"{name} has no config.json. Name a model that save_pretrained wrote (not GGUF).")
     return folder
 
 
-def weight_files(folder: Path) -> list[Path]:
-    """Empty unless every file of the weights is there."""
-    for single in _WEIGHT_FORMATS:
-        files = [folder / file for file in _shards(folder, single) or [single]]
-        if all(file.is_file() for file in files):
-            return files
+def pinned(name: str, folder: Path) -> str:
+    """A name for this very folder or commit, which holds from any working directory."""
+    return str(folder.resolve()) if is_local(name) else f"{name.partition('@')[0]}@{folder.name}"
+
+
+def download_weights(source: str, folder: Path, formats: Sequence[str]) -> list[Path]:
+    """The weights of a pinned name, if it has any."""
+    for single in () if is_local(source) else formats:
+        if not weight_files(folder, formats):
+            _download(source, _shards(folder, single) or [single])
+    return weight_files(folder, formats)
+
+
+def with_weights(source: str, formats: Sequence[str] = WEIGHTS) -> Path:
+    """The folder of a pinned name, once the weights are in it."""
+    folder = locate(source)
+    if not (found := download_weights(source, folder, formats)):
+        lacking = [file for single in formats for file in _shards(folder, single) if not (folder / file).is_file()]
+        raise InputError(f"{source} lacks the weights file {[*lacking, *formats][0]}. Save or download it again.")
+    for path in found:
+        if path.stat().st_size < 1000 and path.read_bytes().startswith(b"version https://git-lfs"):
+            raise InputError(f"{path} is only a Git LFS pointer to the weights. Run `git lfs pull` in its folder.")
+    return folder
+
+
+def weight_files(folder: Path, formats: Sequence[str] = WEIGHTS) -> list[Path]:
+    """The files that transformers would load. Empty unless every one of them is there."""
+    if formats == WEIGHTS and (folder / CONFIG).is_file():
+        named = read_json(folder / CONFIG).get("transformers_weights")
+        formats = [named.removesuffix(".index.json")] if named else formats
+    for single in formats:
+        if (folder / single).is_file():
+            if _shards(folder, single) not in ([], [single]):
+                note(f"{folder} holds both {single} and shards of other weights. Only {single} is used.")
+            return [folder / single]
+        if shards := [folder / file for file in _shards(folder, single)]:
+            if all(file.is_file() for file in shards):
+                return shards
+            if any(file.is_file() for file in shards):
+                break
     return []
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path} cannot be read ({first_line(error)}). Save or download it again.") from error
+
+
+def fingerprint(folder: Path, weights: Iterable[Path]) -> str:
+    """Changes with one edited head, or one changed line of a chat template."""
+    return f"files-{digest_of([*matching(folder, _BESIDE_WEIGHTS), *weights])}"
+
+
+def matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+
+
+def digest_of(paths: list[Path], also: str = "") -> str:
+    whole = hashlib.sha256(also.encode())
+    with ThreadPoolExecutor(8) as threads, progress("Hashing the model", len(paths), "files") as advance:
+        for digest in threads.map(_digest, paths):
+            whole.update(digest)
+            advance(1)
+    return whole.hexdigest()[:16]
+
+
+def _digest(path: Path) -> bytes:
+    """A large file is read only once for as long as it is untouched."""
+    status = path.stat()
+    stamp = repr((path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    saved = cache_folder() / "hashes" / hashlib.sha256(stamp.encode()).hexdigest()
+    with suppress(OSError):
+        if digest := saved.read_bytes():  # empty while another job writes it
+            return digest
+    try:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Fix its permissions.") from error
+    if status.st_size >= _WORTH_CACHING:
+        with suppress(InputError):  # a cache that cannot be written only costs time
+            write_atomically(saved, digest)
+    return digest
 
 
 def _shards(folder: Path, single: str) -> list[str]:
     index = folder / f"{single}.index.json"
-    return sorted(set(json.loads(index.read_bytes())["weight_map"].values())) if index.is_file() else []
+    return sorted(set(read_json(index).get("weight_map", {}).values())) if index.is_file() else []
+
+
+def _cached(name: str) -> Path | None:
+    """A cached copy that has its weights. Other programs cache only some small files, so it is completed if need be."""
+    repository, _, revision = name.partition("@")
+
+    def look_up(file: str) -> Any:
+        """A path; None if nothing is known; or a marker that the hub has no such file."""
+        return try_to_load_from_cache(repository, file, revision=revision or None)
+
+    folder = next((Path(path).parent for path in map(look_up, (CONFIG, ADAPTER_CONFIG)) if isinstance(path, str)), None)
+    if folder is None or not (weight_files(folder) or weight_files(folder, ADAPTER_WEIGHTS)):
+        return None
+    settings = folder / "tokenizer_config.json"
+    has_template = look_up("chat_template.jinja") or (settings.is_file() and "chat_template" in read_json(settings))
+    if not (has_template and all(map(look_up, ("tokenizer_config.json", "tokenizer.json", "generation_config.json")))):
+        try:
+            _download(pinned(name, folder), _SMALL_FILES)  # needs no network once the hub has listed this commit
+        except InputError as error:
+            if "chat_template" in str(error.__cause__):
+                raise
+            note(f"The cached copy of {name} may lack files, such as its chat template, and the hub is out of reach.")
+    return folder
 
 
 def _download(name: str, patterns: list[str]) -> Path:

@@ -1,30 +1,32 @@
 """All that can be known of a model without loading its weights."""
 
+import copy
 import hashlib
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from accelerate import init_empty_weights
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from reinstate._engine.contract import unsupported
+from reinstate._engine.patches import torch_defaults
 from reinstate._engine.rope import context_length
 from reinstate._errors import InputError, first_line
-from reinstate._models import files
-from reinstate._models.fingerprint import fingerprint
+from reinstate._models import adapters, files
+from reinstate._models.config import UNPACKED, auto_class, layer_configs, read_config, refuse_unsuitable
 from reinstate._models.planted import build_planted
 from reinstate._models.shapes import shape_config
 from reinstate._models.tokenizer import builtin_tokenizer
+from reinstate._notes import note
 
 RANDOM = "random:"
 PLANTED = "planted"
 
-_NOT_ATTENTION = ("linear", "mamba", "conv", "recurrent", "hybrid")
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab*", "tekken.json", "*.tiktoken")
+_PROBE = "The ferry (No. 12345) didn't leave at 6:30, Zoë said.\n\nIt WAS “late”—again."
 
 
 @dataclass
@@ -35,6 +37,9 @@ class ModelSpec:
     tokenizer: Any
     trust_remote_code: bool = False
     source: str | None = None  # a folder or a pinned hub name; None for a model that is built in code
+    base: str | None = None  # likewise, of the weights: it differs from `source` for an adapter on its own
+    adapter: adapters.Adapter | None = None
+    extra_revision: str | None = None  # a hash of the files that matter and that the first release's `revision` omits
 
     @property
     def text_config(self) -> Any:
@@ -46,95 +51,160 @@ class ModelSpec:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Layers, query heads and head_dim."""
-        config = self.text_config
-        head_dim = getattr(config, "v_head_dim", None) or getattr(config, "head_dim", None)
-        return (
-            config.num_hidden_layers,
-            config.num_attention_heads,
-            head_dim or config.hidden_size // config.num_attention_heads,
-        )
+        """Layers, query heads and the largest head_dim."""
+        layers = layer_configs(self.text_config)
+        return len(layers), max(layer.num_attention_heads for layer in layers), max(map(_head_dim, layers))
 
     @property
     def prefix_numbers_per_token(self) -> int:
-        layers, heads, head_dim = self.shape
-        return 2 * layers * (getattr(self.text_config, "num_key_value_heads", None) or heads) * head_dim
+        layers = layer_configs(self.text_config)
+        storing = layers[: len(layers) - (getattr(self.text_config, "num_kv_shared_layers", None) or 0)]
+        return sum(
+            2 * (getattr(c, "num_key_value_heads", None) or c.num_attention_heads) * _head_dim(c) for c in storing
+        )
 
     @property
     def quantized(self) -> bool:
         """Whether the weights are stored in fewer than 16 bits. Such a model cannot be given random weights."""
-        return any(getattr(config, "quantization_config", None) for config in (self.config, self.text_config))
+        return bool(self._quantization)
+
+    @property
+    def stays_quantized(self) -> bool:
+        """Whether they stay so in memory, where only transformers knows their size."""
+        return self.quantized and self._quantization.get("quant_method") not in UNPACKED
+
+    @property
+    def _quantization(self) -> dict[str, Any]:
+        found = (getattr(config, "quantization_config", None) for config in (self.config, self.text_config))
+        return dict(next(filter(None, found), {}))
 
     def fetch(self) -> Path | None:
-        """Downloads all that a run needs, and returns the model's folder. None for a model that is built in code."""
-        return files.locate(self.source, weights=True) if self.source else None
+        """Downloads all that a run needs, and returns the weights' folder. None for a model that is built in code."""
+        if self.adapter:
+            files.with_weights(self.adapter.source, files.ADAPTER_WEIGHTS)
+        return files.with_weights(self.base) if self.base else None
 
     @cached_property
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.skeleton(torch.float32).parameters())
 
+    @cached_property
+    def buildable_config(self) -> Any:
+        """The whole config, or the text model's alone if the wrapper's vision tower needs a library that is missing."""
+        try:
+            self._build(self.config, torch.float32)
+        except ImportError as error:
+            if self.text_config is self.config or auto_class(self.text_config) is None:
+                raise InputError(f"{self.name} needs a library that is missing: {first_line(error)}") from error
+            return self.text_config
+        except (ValueError, TypeError, KeyError, AttributeError, AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"No model can be built from the config of {self.name} ({first_line(error)}). Correct it."
+            ) from error
+        return self.config
+
     def skeleton(self, dtype: torch.dtype) -> Any:
         """The model with real buffers, so RoPE's frequencies stay fp32, and with weights that take no memory."""
+        return self._build(self.buildable_config, dtype)
+
+    @torch_defaults()
+    def _build(self, config: Any, dtype: torch.dtype) -> Any:
         with torch.random.fork_rng(devices=[]), init_empty_weights(include_buffers=False):
-            config = type(self.config).from_dict(self.config.to_dict())  # building a model writes to its config
-            model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=self.trust_remote_code)
+            config = copy.deepcopy(config)  # building a model writes to its config
+            model = auto_class(config).from_config(config, dtype=dtype, trust_remote_code=self.trust_remote_code)
         model.tie_weights()
         return model
 
 
+def _head_dim(layer: Any) -> int:
+    stated = getattr(layer, "v_head_dim", None) or getattr(layer, "head_dim", None)
+    return stated or layer.hidden_size // layer.num_attention_heads
+
+
+@torch_defaults()
 def describe(name: str, trust_remote_code: bool = False) -> ModelSpec:
     """Reads the config and the tokenizer, and refuses what the config already rules out."""
     if name == PLANTED:
         model, tokenizer = build_planted()
-        digest = hashlib.sha256(b"".join(weight.numpy().tobytes() for weight in _coarse_weights(model)))
+        signs = ((weight > 1e-4).to(torch.uint8) for weight in model.parameters())  # the same on every processor
+        digest = hashlib.sha256(b"".join(each.numpy().tobytes() for each in signs))
         return ModelSpec(name, f"weights-{digest.hexdigest()[:16]}", model.config, tokenizer)
     if name.startswith(RANDOM):
         return ModelSpec(name, None, shape_config(name.removeprefix(RANDOM)), builtin_tokenizer())
-    folder = files.locate(name, weights=False)
-    config = _read_config(name, folder, trust_remote_code)
+    return _describe_checkpoint(name, trust_remote_code)
+
+
+def _describe_checkpoint(name: str, trust_remote_code: bool) -> ModelSpec:
+    folder = files.locate(name)
+    adapter = adapters.find(name, folder)
+    base, base_folder = adapter.base() if adapter else (name, folder)
+    config, rope_merged = read_config(base, base_folder, trust_remote_code)
     refuse_unsuitable(name, config)
+    tokenizer_folder = folder if files.matching(folder, _VOCABULARIES) else base_folder
+    tokenizer, as_saved = _read_tokenizer(name, tokenizer_folder, config, trust_remote_code)
+    tokenizer.chat_template = _template_in(folder) or tokenizer.chat_template or _template_in(base_folder)
+    _compare_vocabularies(name, tokenizer, config.get_text_config())
+    revision = base_folder.name
+    if files.is_local(base):
+        revision = files.fingerprint(base_folder, files.weight_files(base_folder))
+    # Whatever makes this another model than transformers would load from the base's files is part of its identity.
+    revision += "".join(f"+{change}" for change, made in (("rope", rope_merged), ("tokenizer", as_saved)) if made)
+    if adapter:
+        revision += f"+adapter-{adapter.digest}"
+        note(f"The {adapter.config.get('peft_type')} adapter in {adapter.source} is applied to the weights of {base}.")
+    extras = files.matching(base_folder, ["generation_config.json"]) + files.matching(folder, _VOCABULARIES[-2:])
+    return ModelSpec(
+        name,
+        revision,
+        config,
+        tokenizer,
+        trust_remote_code,
+        source=files.pinned(name, folder),
+        base=files.pinned(base, base_folder),
+        adapter=adapter,
+        extra_revision=files.digest_of(extras) if files.is_local(name) else None,
+    )
+
+
+def _read_tokenizer(name: str, folder: Path, config: Any, trust_remote_code: bool) -> tuple[Any, bool]:
+    """The tokenizer, and whether transformers' choice of class had to be overruled.
+
+    transformers picks a class by the model's family, which keeps only the vocabulary of a tokenizer.json and cuts text
+    in that family's way. A model that was trained with a tokenizer of its own needs all of that file.
+    """
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    except (OSError, ValueError, TypeError, ImportError) as error:
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, config=config, trust_remote_code=trust_remote_code, mistral_format=False
+        )
+        if (folder / "tokenizer.json").is_file() and not trust_remote_code:
+            saved = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            saved.no_padding()
+            saved.no_truncation()
+            if saved.encode(_PROBE, add_special_tokens=False).ids != tokenizer.encode(_PROBE, add_special_tokens=False):
+                note(
+                    f"{type(tokenizer).__name__} would misread the tokenizer.json of {name}, so that is used as saved."
+                )
+                return PreTrainedTokenizerFast.from_pretrained(folder), True
+    except Exception as error:  # the tokenizers library raises plain Exceptions
         raise InputError(
             f"The tokenizer of {name} does not load ({first_line(error)[:200]}). Save it with the model."
         ) from error
     if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 2:  # transformers builds an empty one from no files
         raise InputError(f"{name} has no tokenizer. Save it beside the model with tokenizer.save_pretrained.")
-    if Path(name).expanduser().is_dir():
-        return ModelSpec(name, fingerprint(folder), config, tokenizer, trust_remote_code, str(folder.resolve()))
-    return ModelSpec(name, folder.name, config, tokenizer, trust_remote_code, f"{name.partition('@')[0]}@{folder.name}")
+    return tokenizer, False
 
 
-def refuse_unsuitable(name: str, config: Any) -> None:
-    text = config.get_text_config()
-    architectures = getattr(config, "architectures", None) or []
-    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-    if getattr(config, "is_encoder_decoder", False):
-        raise unsupported(name, "it is an encoder-decoder model")
-    if masked:
-        raise unsupported(name, "it is an encoder-only model")
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not getattr(config, "auto_map", None):
-        raise unsupported(name, f"it is no causal language model ({', '.join(architectures) or config.model_type})")
-    kinds = [str(kind) for key in ("layer_types", "layers_block_type") for kind in getattr(text, key, None) or ()]
-    others = sorted({kind for kind in kinds if any(word in kind for word in _NOT_ATTENTION)})
-    if others or not getattr(text, "num_attention_heads", None):
-        raise unsupported(name, f"it is a recurrent or hybrid model ({', '.join(others) or config.model_type} layers)")
+def _template_in(folder: Path) -> str | None:
+    """A template that the tokenizer may have missed: an adapter's, or that of a vision model's processor."""
+    if (folder / "chat_template.jinja").is_file():
+        return (folder / "chat_template.jinja").read_text("utf-8")
+    for file in ("tokenizer_config.json", "chat_template.json"):
+        if (folder / file).is_file() and (template := files.read_json(folder / file).get("chat_template")):
+            return template if isinstance(template, str) else None
+    return None
 
 
-def _read_config(name: str, folder: Path, trust_remote_code: bool) -> Any:
-    try:
-        raw = json.loads((folder / "config.json").read_bytes())
-        needs_code = "auto_map" in raw and raw.get("model_type") not in transformers.CONFIG_MAPPING
-        if trust_remote_code or not needs_code:
-            return AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    except (OSError, ValueError, TypeError, ImportError) as error:
-        raise InputError(
-            f"The config of {name} does not load ({first_line(error)[:200]}). A newer transformers may read it."
-        ) from error
-    raise InputError(f"{name} brings Python code of its own. Read it, and pass --trust-remote-code to let it run.")
-
-
-def _coarse_weights(model: Any) -> list[torch.Tensor]:
-    """Signs alone, which are the same on every processor."""
-    return [(parameter.detach() > 1e-4).to(torch.uint8) for parameter in model.parameters()]
+def _compare_vocabularies(name: str, tokenizer: Any, config: Any) -> None:
+    """Embeddings are often padded, and a tokenizer may have a few added tokens that the model is never given."""
+    if not 0.5 < len(tokenizer) / getattr(config, "vocab_size", len(tokenizer)) < 1.05:
+        note(f"The tokenizer of {name} has {len(tokenizer):,} tokens, and the model {config.vocab_size:,}.")

@@ -1,18 +1,27 @@
 """Loads a model's weights, or makes seeded random ones in place."""
 
 import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from accelerate import dispatch_model
-from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM
+from transformers.utils import logging
 
+from reinstate._engine.budget import is_out_of_memory
 from reinstate._errors import InputError, first_line
 from reinstate._models import files
+from reinstate._models.config import auto_class
 from reinstate._models.placement import DeviceMap
 from reinstate._models.planted import build_planted
 from reinstate._models.spec import PLANTED, ModelSpec
+from reinstate._notes import note
+
+_TEXT_MODEL_KEYS = {r"^model\.language_model\.": "model."}
 
 
 def trained_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | str) -> Any:
@@ -20,24 +29,82 @@ def trained_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | s
         model = _allocated(spec, dtype, device_map)
         model.load_state_dict(build_planted()[0].state_dict())
         return _dispatched(model, device_map)
-    folder = files.locate(spec.source or spec.name, weights=True)
+    config, folder = spec.buildable_config, spec.fetch()
+    assert folder is not None
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype=dtype,
-            device_map=device_map,
-            trust_remote_code=spec.trust_remote_code,
-            output_loading_info=True,
-        )
-    except (OSError, ImportError, SafetensorError) as error:
-        cause = first_line(error)
-        raise InputError(f"The weights of {spec.name} do not load ({cause}). Save or download them again.") from error
-    if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
-        raise InputError(
-            f"{spec.name} lacks {len(missing)} weights of a language model, such as {missing[0]}. "
-            "Choose a checkpoint that was saved with its language-model head."
-        )
+        with _without_adapter(folder) as base, _quietly():
+            model, report = auto_class(config).from_pretrained(
+                base,
+                config=config,
+                dtype=dtype,
+                device_map=device_map,
+                trust_remote_code=spec.trust_remote_code,
+                use_kernels=False,  # on a GPU, transformers would fetch them from the hub
+                ignore_mismatched_sizes=True,  # they are reported below
+                output_loading_info=True,
+                **({} if config is spec.config else {"key_mapping": _TEXT_MODEL_KEYS}),
+            )
+    except Exception as error:  # torch, pickle, safetensors and each quantiser have their own
+        remedy = "Save or download them again."
+        if isinstance(error, ImportError):
+            remedy = "Install what they need."
+        elif is_out_of_memory(error):
+            remedy = "Free the device, or use a larger one."
+        raise InputError(f"The weights of {spec.name} do not load ({first_line(error)}). {remedy}") from error
+    _account_for_weights(spec.name, report)
+    if spec.adapter:
+        spec.adapter.apply(model)
     return model
+
+
+def _account_for_weights(name: str, report: dict[str, Any]) -> None:
+    """transformers fills missing and misshapen weights at random, and drops those that the config has no place for."""
+    unused = sorted(report["unexpected_keys"])
+    for key, saved, expected in sorted(report["mismatched_keys"]):
+        if 0 in saved:
+            raise InputError(
+                f"{name} holds an empty {key}, as if saved by one shard of a training job. Gather it first."
+            )
+        raise InputError(
+            f"{name} holds {key} in the shape {list(saved)}, and its config.json says {list(expected)}. Correct the "
+            "config, or use the one that was saved with these weights."
+        )
+    if missing := sorted(report["missing_keys"]):
+        instead = f" It holds {len(unused)} under other names, such as {unused[0]}." if unused else ""
+        raise InputError(
+            f"{name} lacks {len(missing)} weights of a language model, such as {missing[0]}.{instead} "
+            "Save the whole model, with its language-model head and without a wrapper."
+        )
+    if unused:
+        kinds = {re.sub(r"\d+", "N", key): key for key in reversed(unused)}
+        note(
+            f"{len(unused)} weights of {name} are not used, since the model that its config.json describes has no "
+            f"place for them: {', '.join(sorted(kinds.values())[:6])}{' and the like' if len(unused) > 6 else ''}."
+        )
+
+
+@contextmanager
+def _without_adapter(folder: Path) -> Iterator[Path]:
+    """The folder, less its adapter. transformers would load that unchecked, and then not report on the base."""
+    if not (folder / files.ADAPTER_CONFIG).is_file():
+        yield folder
+        return
+    with TemporaryDirectory() as links:
+        for path in folder.iterdir():
+            if path.name != files.ADAPTER_CONFIG:
+                Path(links, path.name).symlink_to(path.resolve())
+        yield Path(links)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without transformers' table of unused and missing weights, which would repeat our message."""
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
 
 
 def random_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | str, seed: int) -> Any:
@@ -52,7 +119,7 @@ def random_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | st
             torch.cuda.default_generators[gpu].manual_seed(seed + (gpus.index(gpu) << 32))  # else layers would repeat
         model.initialize_weights()
     if unset := [name for name, parameter in model.named_parameters() if parameter.flatten()[-1].isnan()]:
-        raise InputError(f"{type(model).__name__} does not initialise {unset[0]}. Leave out --random-init for it.")
+        raise InputError(f"{type(model).__name__} does not initialise {unset[0]}. It cannot run with random_init.")
     # A seed gives other weights on another kind of device, so runs record which weights they really had.
     signs = b"".join((parameter.flatten()[-64:] > 0).cpu().numpy().tobytes() for parameter in model.parameters())
     model.config.random_weights = hashlib.sha256(signs).hexdigest()[:16]
@@ -60,8 +127,7 @@ def random_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | st
 
 
 def _allocated(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | str) -> Any:
-    if isinstance(device_map, str):
-        raise InputError(f"{spec.name} is quantised, so it cannot get random weights. Use its full checkpoint.")
+    assert isinstance(device_map, dict)  # a plain device is for quantised weights only
     model = spec.skeleton(dtype).eval()
     for path, module in model.named_modules():
         for name, parameter in list(module.named_parameters(recurse=False)):

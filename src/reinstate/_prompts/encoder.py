@@ -1,7 +1,10 @@
 """Tokenises a prompt so that only the chat template's own control tokens count as such."""
 
+import json
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -11,10 +14,20 @@ import numpy as np
 from tokenizers import AddedToken, Tokenizer
 
 from reinstate._errors import InputError
+from reinstate._notes import note
+
+_TAG = re.compile(r"<(?!0x..>).+>|\[/?[A-Z_]{2,}\]")  # <0x0A> stands for a byte
+_MARK = re.compile(r"[^\w\s]\w|\w[^\w\s]")
+_NOTHING = re.compile("(?!)")
+_MOST_LOST = 0.1
 
 
 class Markup(str):
     """Text from the chat template. Anywhere else, a control token's spelling is ordinary text."""
+
+
+class Reply(str):
+    """Words put in the model's mouth. Tags that it could generate as text, such as </think>, are its tokens here."""
 
 
 @dataclass(frozen=True)
@@ -39,49 +52,80 @@ def covering(offsets: np.ndarray, start: int, stop: int) -> tuple[int, int]:
 
 class Encoder:
     def __init__(self, tokenizer: Any) -> None:
-        if not getattr(tokenizer, "is_fast", False):
+        if not getattr(tokenizer, "is_fast", False) or not hasattr(tokenizer, "backend_tokenizer"):
             raise InputError(
-                f"{type(tokenizer).__name__} gives no character offsets, which spans need. "
+                f"The `tokenizer`, a {type(tokenizer).__name__}, gives no character offsets, which spans need. "
                 "Use the model's fast tokenizer (a tokenizer.json)."
             )
         self.tokenizer = tokenizer
-        added = tokenizer.backend_tokenizer.get_added_tokens_decoder()
-        self._controls = {token.content: (number, token) for number, token in added.items() if token.special}
-        spellings = sorted(self._controls, key=len, reverse=True)
-        self._control = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
+        added, template = tokenizer.backend_tokenizer.get_added_tokens_decoder(), str(tokenizer.chat_template)
+        # Tags such as <think> are not marked special, so that decoding keeps them. Added words and spaces are text.
+        self._controls = {
+            token.content: number
+            for number, token in added.items()
+            if token.special
+            or _TAG.fullmatch(token.content)
+            or (_MARK.search(token.content) and token.content in template)
+        }
+        tags = [token.content for token in added.values() if token.content in self._controls and not token.special]
+        self._allowed = {Markup: _any_of(self._controls), Reply: _any_of(tags)}
 
     def encode(self, pieces: Sequence[str]) -> Encoded:
-        if any(self._control.search(piece) for piece in pieces if not isinstance(piece, Markup)):
+        found = self.tokenizer("".join(pieces), add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        ids, offsets, controls = found["input_ids"], found["offset_mapping"], set(self._controls.values())
+        meant = [self._controls[control] for piece in pieces for control in self._pattern(piece).findall(piece)]
+        if [number for number in ids if number in controls] != meant:
+            pieces = [self._pattern(piece).sub(self._alias, piece) for piece in pieces]
             backend, originals = self._guarded
-            pieces = [self._control.sub(self._alias, piece) if isinstance(piece, Markup) else piece for piece in pieces]
             found = backend.encode("".join(pieces), add_special_tokens=False)
             ids, offsets = [originals.get(number, number) for number in found.ids], found.offsets
-        else:
-            found = self.tokenizer(
-                "".join(pieces), add_special_tokens=False, return_offsets_mapping=True, verbose=False
-            )
-            ids, offsets = found["input_ids"], found["offset_mapping"]
         ordered = np.maximum.accumulate(np.array(offsets, dtype=np.int64).reshape(-1, 2))
         return Encoded(ids, ordered, [0, *accumulate(map(len, pieces))])
 
+    def check_round_trip(self, name: str, text: str, ids: list[int]) -> None:
+        """Says so if a text's tokens do not decode to it, and refuses if much is lost."""
+        decoded = self.tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)
+        if text in decoded:
+            return
+        text, decoded = (" ".join(unicodedata.normalize("NFKC", each).split()) for each in (text, decoded))
+        lost = Counter(text) - Counter(decoded)
+        example = repr(next((character for character in text if character in lost), ""))
+        if lost.total() > _MOST_LOST * len(text):
+            raise InputError(
+                f"The tokenizer loses {lost.total() / len(text):.0%} of the characters of {name!r}, such as {example}. "
+                "Use the tokenizer that the model was trained with, and a text in a script that it knows."
+            )
+        if lost:
+            note(f"The tokenizer changes or drops some characters of {name!r}, such as {example}.")
+
+    def _pattern(self, piece: str) -> re.Pattern[str]:
+        return self._allowed.get(type(piece), _NOTHING)
+
     def _alias(self, control: re.Match[str]) -> str:
-        return _alias_of(self._controls[control[0]][0])
+        return _alias_of(self._controls[control[0]])
 
     @cached_property
     def _guarded(self) -> tuple[Tokenizer, dict[int, int]]:
-        """A copy that spells control tokens out and knows each by an alias, and the aliases' true ids."""
-        backend = Tokenizer.from_str(self.tokenizer.backend_tokenizer.to_str())
-        backend.no_truncation()
-        backend.no_padding()
+        """A copy that knows control tokens by aliases alone, and so spells them out; and the aliases' true ids."""
+        described = json.loads(self.tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+        model, aliases = described["model"], []
+        for token in described["added_tokens"]:
+            if token["content"] in self._controls:
+                token["special"], flags = True, {key: token[key] for key in ("lstrip", "rstrip", "normalized")}
+                aliases.append(AddedToken(_alias_of(token["id"]), **flags))
+        # The vocabulary itself may hold them too.
+        if model["type"] == "Unigram":
+            model["vocab"] = [(piece, -1e9 if piece in self._controls else score) for piece, score in model["vocab"]]
+        elif model["type"] == "BPE":
+            model["merges"] = [pair for pair in model["merges"] if "".join(pair) not in self._controls]
+        backend = Tokenizer.from_str(json.dumps(described))
         backend.encode_special_tokens = True
-        backend.add_tokens(
-            [
-                AddedToken(_alias_of(number), lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)
-                for number, token in self._controls.values()
-            ]
-        )
-        numbers = [number for number, _ in self._controls.values()]
-        return backend, {backend.token_to_id(_alias_of(number)) or 0: number for number in numbers}
+        backend.add_tokens(aliases)
+        return backend, {backend.token_to_id(_alias_of(number)) or 0: number for number in self._controls.values()}
+
+
+def _any_of(spellings: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or _NOTHING.pattern)
 
 
 def _alias_of(number: int) -> str:

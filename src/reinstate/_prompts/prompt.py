@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from reinstate._errors import InputError
-from reinstate._prompts.encoder import Encoded, Encoder, covering
-from reinstate._prompts.frame import frame
+from reinstate._prompts.encoder import Encoded, Encoder, Reply, covering
+from reinstate._prompts.frame import frame, open_ending
 from reinstate._prompts.question import Passage, Question, pieces, require_fields, text_of
 from reinstate._text import Document
 
@@ -16,8 +16,8 @@ Span = tuple[int, int]
 
 INTRO = "Read the following text. You will be asked about the order of its passages.\n\n{document}"
 
-_OPENINGS = ("Which", "x", "1", "“", "中", ".", "(")  # the join must not depend on how a question starts
-_ANCHOR = 200  # characters of the prefix that each question is tokenised after
+_OPENINGS = ("Which", "x", "1", "“", "中", ".", "(")  # ways for a question to start; the prefix must suit them all
+_ANCHOR = 200  # a question is tokenised after this many of the prefix's last characters, as context
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Prompter:
         require_fields(intro, ["document"], "intro")
         self.encoder = Encoder(tokenizer)
         self.leading, self.before, self.after = frame(tokenizer, chat)
+        self.open_ending = open_ending(tokenizer, chat)
         parts = pieces(intro.strip())
         split = 1 + [name for _, name in parts].index("document")
         self.opening, closing = ("".join(literal for literal, _ in side) for side in (parts[:split], parts[split:]))
@@ -65,6 +66,8 @@ class PromptPrefix:
         first, last = (edge + len(prompter.leading) for edge in whole.span(2)) if document else (0, 0)
         self.document_span: Span = (first, min(last, len(self.ids)))
         self.offsets = whole.offsets_in(2)[: self.document_span[1] - first]  # [document's tokens, 2] its characters
+        if document:
+            prompter.encoder.check_round_trip(document.name, text, whole.ids[slice(*whole.span(2))])
         self._labels: dict[tuple[tuple[str, ...], str], tuple[list[int], list[list[int]]]] = {}
 
     def source(self, passage: Passage) -> Span:
@@ -84,9 +87,12 @@ class PromptPrefix:
 
     def encode(self, question: Question) -> EncodedQuestion:
         texts, places = list(self._anchor), {}
-        for template, ending in ((question.template, self.prompter.after), (question.reply, "")):
+        # A label without a space of its own follows the template's, as the words of a reply do.
+        has_words = question.reply or any(not label[0].isspace() for label in question.labels)
+        after = self.prompter.after if has_words else self.prompter.open_ending
+        for template, kind, ending in ((question.template, str, after), (question.reply, Reply, "")):
             for literal, name in pieces(template):
-                texts.append(literal)
+                texts.append(kind(literal))
                 if name is not None:
                     places[name] = len(texts)
                     texts.append(text_of(question.fields[name]))
@@ -114,7 +120,7 @@ class PromptPrefix:
         if key not in self._labels:
             labels = []
             for label in question.labels:
-                ids = self.prompter.encoder.encode([*texts, label]).ids
+                ids = self.prompter.encoder.encode([*texts, Reply(label)]).ids
                 if ids[: len(encoded.ids)] != encoded.ids or len(ids) == len(encoded.ids):
                     raise InputError(
                         f"The label {label!r} merges with the end of the reply {question.reply!r}. "

@@ -3,22 +3,25 @@
 from collections.abc import Collection, Sequence
 from string import Formatter
 
+from reinstate._arguments import checked
 from reinstate._errors import InputError
 from reinstate._text import Document
 
 ALL, OTHERS = "all", "others"
 
 
+@checked
 class Passage:
     """The words [start, stop) of a document, counted from zero. It keeps `start`, `stop` and `text`."""
 
     def __init__(self, document: Document, start: int, stop: int) -> None:
-        self.start, self.stop, self.text = int(start), int(stop), document.passage(int(start), int(stop))
+        self.start, self.stop, self.text = start, stop, document.passage(start, stop)
 
     def __repr__(self) -> str:
         return f"Passage({self.start}, {self.stop}, {self.text!r})"
 
 
+@checked
 class Question:
     """What follows the document in a prompt.
 
@@ -31,15 +34,15 @@ class Question:
         fields: A `Passage` or any text for each field. It stays plain text, whatever it holds.
     """
 
-    def __init__(self, template: str, labels: Sequence[str] = (), reply: str = "", **fields: "Passage | str") -> None:
-        if isinstance(labels, str) or len(set(labels)) < len(labels) or not all(labels):
+    def __init__(self, template: str, labels: Sequence[str] = (), reply: str = "", **fields: Passage | str) -> None:
+        if len(set(labels)) < len(labels) or not all(labels):
             raise InputError(f"{labels!r} cannot serve as labels. Give a list of different texts, as [' yes', ' no'].")
         if reserved := {ALL, OTHERS} & set(fields):
             raise InputError(f"{min(reserved)!r} has a meaning in edits, so no field can bear it. Rename the field.")
         self.template, self.labels, self.reply, self.fields = template.strip(), tuple(labels), reply, fields
         require_fields(template + reply, fields, "question")
         for name, value in fields.items():
-            if not isinstance(value, Passage | str) or not text_of(value):
+            if not text_of(value):
                 raise InputError(f"The field {name!r} is {value!r}. Give a Passage or some text.")
         if not self.template:
             raise InputError("The question is empty. Give it some text.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from reinstate._arguments import checked
 from reinstate._errors import InputError
 from reinstate._prompts.question import Passage, Question
 from reinstate._text import Document
@@ -12,6 +13,7 @@ from reinstate._text import Document
 _PAIR_COLUMNS = ["pair", "earlier", "later", "earlier_text", "later_text"]
 
 
+@checked
 @dataclass(frozen=True)
 class Wording:
     """How a pair is put to the model. `question` holds `{a}` and `{b}`; `labels` are the answers A and B."""
@@ -19,6 +21,10 @@ class Wording:
     question: str = "Which of these two segments came first in the text?\n\nSegment A: {a}\n\nSegment B: {b}"
     reply: str = "Answer: Segment"
     labels: tuple[str, str] = (" A", " B")
+
+    def __post_init__(self) -> None:
+        if len(self.labels) != 2:
+            raise InputError(f"A wording needs two `labels`, for A and for B, and not {list(self.labels)}.")
 
     def __call__(self, a: Passage | str, b: Passage | str) -> Question:
         """The question that shows these segments as A and B."""

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from reinstate._api.memory import Memory
 from reinstate._engine.engine import require_finite
 from reinstate._engine.passes import Hook, View
+from reinstate._engine.prefix import padded_shape
 from reinstate._engine.recorders import AttentionProfiles, Head
 from reinstate._progress import progress
 from reinstate._prompts.question import Question
@@ -58,7 +60,7 @@ class Reply:
             self.ids = engine.generate(prefix, asked, [_Counter(advance)], max_new_tokens, reading.stop_tokens())
         self.pieces = pieces_of(self.ids, reading.prefix.prompter.encoder.tokenizer)
         self._heads, self._document = reading.heads(heads), reading.prefix.document_span
-        self._asked, self._start = len(asked), prefix.length
+        self._asked, self._start, self._head_dim = len(asked), prefix.length, padded_shape(engine.shapes)[2]
         self._queries = _Queries(self._heads)
         engine.run(prefix, [asked + self.ids[:-1]], [[self._queries]], None)
 
@@ -66,7 +68,7 @@ class Reply:
         """[tokens, head_dim]: the first head's output."""
         layer, head = self._heads[0]
         output = self._queries.views[layer].output[0, self._asked - 1 :, head][: len(self.ids)]
-        return require_finite(output.float()).cpu().numpy()
+        return require_finite(pad(output.float(), (0, self._head_dim - output.shape[1]))).cpu().numpy()
 
     def attention(self) -> Iterator[np.ndarray]:
         """Each token's [document tokens], the mean of the heads. Only a few rows exist at a time."""

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-HIDDEN = -1e30  # finite, so that a query that sees no key gives weight 0 and not NaN
+MASKED = -1e30  # finite, so that a query that sees no key gives weight 0 and not NaN
 _TILE_QUERIES = 256
 _TILE_SCORES = 2**24
 
 
 @dataclass(frozen=True)
-class Rule:
+class AttentionSpec:
     """How one layer scores and masks its keys."""
 
     scale: float
@@ -33,7 +33,7 @@ class Rule:
         return lag >= 0 if self.window is None else (lag >= 0) & (lag < self.window)
 
 
-class Part(NamedTuple):
+class KVBlock(NamedTuple):
     """A run of consecutive keys. With a first axis of 1, all questions share it."""
 
     keys: Tensor  # [B or 1, K, H, D]
@@ -41,60 +41,60 @@ class Part(NamedTuple):
     offset: int  # position of the first query minus position of the first key
 
 
-class Attended(NamedTuple):
+class AttentionState(NamedTuple):
     output: Tensor  # [B, L, H, G, D]
     lse: Tensor  # [B, L, H, G] log-sum-exp of the scores, fp32
 
 
-def attend(query: Tensor, part: Part, rule: Rule) -> Attended:
+def attend(query: Tensor, block: KVBlock, spec: AttentionSpec) -> AttentionState:
     """query: [B, L, H, G, D]."""
-    output = query.new_zeros((*query.shape[:-1], part.values.shape[-1]), dtype=torch.float32)
-    lse = query.new_full(query.shape[:-1], HIDDEN, dtype=torch.float32)
-    for rows, columns, scores, visible in _tiles(query, part, rule):
-        scores.masked_fill_(~visible, HIDDEN)
+    output = query.new_zeros((*query.shape[:-1], block.values.shape[-1]), dtype=torch.float32)
+    lse = query.new_full(query.shape[:-1], MASKED, dtype=torch.float32)
+    for rows, columns, scores, visible in _tiles(query, block, spec):
+        scores.masked_fill_(~visible, MASKED)
         total = torch.logaddexp(lse[:, rows], scores.logsumexp(-1))
         weights = scores.sub_(total[..., None]).exp_()
         output[:, rows] *= (lse[:, rows] - total).exp()[..., None]
-        output[:, rows] += torch.einsum("blhgk,bkhd->blhgd", weights, part.values[:, columns].float())
+        output[:, rows] += torch.einsum("blhgk,bkhd->blhgd", weights, block.values[:, columns].float())
         lse[:, rows] = total
-    output *= (lse > HIDDEN / 2)[..., None]
-    return Attended(output.to(query.dtype), lse)
+    output *= (lse > MASKED / 2)[..., None]
+    return AttentionState(output.to(query.dtype), lse)
 
 
 def attend_backward(
-    gradient: Tensor, query: Tensor, part: Part, rule: Rule, merged: Attended, own: bool
+    gradient: Tensor, query: Tensor, block: KVBlock, spec: AttentionSpec, merged: AttentionState, own: bool
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """This part's share of the query's gradient, and, for the questions' `own` tokens, the keys' and values'."""
+    """This block's share of the query's gradient, and, for the questions' `own` tokens, the keys' and values'."""
     gradient = gradient.float()
     baseline = (gradient * merged.output).sum(-1, keepdim=True)  # [B, L, H, G, 1]
     of_query = torch.zeros_like(query, dtype=torch.float32)
-    of_keys = torch.zeros_like(part.keys, dtype=torch.float32) if own else None
-    of_values = torch.zeros_like(part.values, dtype=torch.float32) if own else None
-    for rows, columns, scores, visible in _tiles(query, part, rule):
-        weights = (scores.masked_fill(~visible, HIDDEN) - merged.lse[:, rows, ..., None]).exp_()
-        of_weights = torch.einsum("blhgd,bkhd->blhgk", gradient[:, rows], part.values[:, columns].float())
-        of_products = weights * (of_weights - baseline[:, rows]) * rule.scale
-        if rule.softcap is not None:
-            of_products *= 1 - (scores / rule.softcap) ** 2
-        of_query[:, rows] += torch.einsum("blhgk,bkhd->blhgd", of_products, part.keys[:, columns].float())
+    of_keys = torch.zeros_like(block.keys, dtype=torch.float32) if own else None
+    of_values = torch.zeros_like(block.values, dtype=torch.float32) if own else None
+    for rows, columns, scores, visible in _tiles(query, block, spec):
+        weights = (scores.masked_fill(~visible, MASKED) - merged.lse[:, rows, ..., None]).exp_()
+        of_weights = torch.einsum("blhgd,bkhd->blhgk", gradient[:, rows], block.values[:, columns].float())
+        of_products = weights * (of_weights - baseline[:, rows]) * spec.scale
+        if spec.softcap is not None:
+            of_products *= 1 - (scores / spec.softcap) ** 2
+        of_query[:, rows] += torch.einsum("blhgk,bkhd->blhgd", of_products, block.keys[:, columns].float())
         if of_keys is not None and of_values is not None:
             of_keys[:, columns] += torch.einsum("blhgk,blhgd->bkhd", of_products, query[:, rows].float())
             of_values[:, columns] += torch.einsum("blhgk,blhgd->bkhd", weights, gradient[:, rows])
     return of_query, of_keys, of_values
 
 
-def _tiles(query: Tensor, part: Part, rule: Rule) -> Iterator[tuple[slice, slice, Tensor, Tensor]]:
+def _tiles(query: Tensor, block: KVBlock, spec: AttentionSpec) -> Iterator[tuple[slice, slice, Tensor, Tensor]]:
     """Rows, columns, scores [B, l, H, G, k] and visibility. Keys outside every row's window cost nothing."""
     length = query.shape[1]
     for top in range(0, length, _TILE_QUERIES):
         rows = slice(top, min(length, top + _TILE_QUERIES))
         queries = query[:, rows].float()
-        positions = torch.arange(rows.start, rows.stop, device=query.device) + part.offset
-        first = 0 if rule.window is None else max(0, part.offset + top - rule.window + 1)
-        last = min(part.keys.shape[1], part.offset + rows.stop)
+        positions = torch.arange(rows.start, rows.stop, device=query.device) + block.offset
+        first = 0 if spec.window is None else max(0, block.offset + top - spec.window + 1)
+        last = min(block.keys.shape[1], block.offset + rows.stop)
         width = max(64, _TILE_SCORES // queries[..., 0].numel())
         for left in range(first, last, width):
             columns = slice(left, min(last, left + width))
-            scores = rule.cap(torch.einsum("blhgd,bkhd->blhgk", queries, part.keys[:, columns].float()))
+            scores = spec.cap(torch.einsum("blhgd,bkhd->blhgk", queries, block.keys[:, columns].float()))
             lag = positions[:, None] - torch.arange(columns.start, columns.stop, device=query.device)
-            yield rows, columns, scores, rule.sees(lag)[:, None, None, :]
+            yield rows, columns, scores, spec.sees(lag)[:, None, None, :]

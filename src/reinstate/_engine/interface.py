@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from reinstate._engine.plain import Rule
+from reinstate._engine.kernels.plain import AttentionSpec
 from reinstate._errors import InputError
 
 IMPLEMENTATION = "reinstate"
@@ -80,11 +80,13 @@ def _attention(
         if attention_mask.ndim != 4 or attention_mask.shape[:3] != (0, 0, 0):
             raise unsupported(name, "its attention mask is neither causal nor a sliding window")
         sliding_window = attention_mask.shape[3] or None  # eager attention follows the mask, not the argument
-    rule = Rule(query.shape[-1] ** -0.5 if scaling is None else scaling, sliding_window, softcap or None, s_aux)
+    spec = AttentionSpec(
+        query.shape[-1] ** -0.5 if scaling is None else scaling, sliding_window, softcap or None, s_aux
+    )
     grouped = query.transpose(1, 2).unflatten(2, (key.shape[1], -1))
     # Some families leave the keys in fp32 after RoPE.
     return state.attend(
-        module, grouped.to(value.dtype), key.transpose(1, 2).to(value.dtype), value.transpose(1, 2), rule
+        module, grouped.to(value.dtype), key.transpose(1, 2).to(value.dtype), value.transpose(1, 2), spec
     ), None
 
 

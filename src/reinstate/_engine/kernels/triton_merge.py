@@ -1,6 +1,6 @@
 """Joins two results of attention in one pass over GPU memory, where torch takes several slow ones.
 
-Triton comes with torch's CUDA builds. kernels.py imports this file only there, and tries it before trusting it.
+Triton comes with torch's CUDA builds. operators.py imports this file only there, and tries it before trusting it.
 """
 
 import torch
@@ -12,7 +12,7 @@ _ROWS = 32
 
 
 @triton.jit(do_not_specialize=["rows", "length"])
-def _blend(  # type: ignore[no-untyped-def]
+def _merge(  # type: ignore[no-untyped-def]
     first, first_lse, second, second_lse, output, lse, first_strides, second_strides, rows, length,
     HEADS: tl.constexpr, GROUP: tl.constexpr, DIM: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
@@ -34,13 +34,13 @@ def _blend(  # type: ignore[no-untyped-def]
     tl.store(lse + row, largest + tl.log(total), row < rows)
 
 
-def blend(first: Tensor, first_lse: Tensor, second: Tensor, second_lse: Tensor) -> tuple[Tensor, Tensor]:
+def merge_states(first: Tensor, first_lse: Tensor, second: Tensor, second_lse: Tensor) -> tuple[Tensor, Tensor]:
     """Outputs are [B, L, H, G, D], with any strides; log-sum-exps are fp32 [B, L, H, G]."""
     first, second = (each if each.stride(-1) == 1 else each.contiguous() for each in (first, second))
     output, lse = first.new_empty(first.shape), first_lse.new_empty(first_lse.shape)
     _, length, heads, group, dim = first.shape
     with torch.cuda.device_of(first):
-        _blend[(triton.cdiv(lse.numel(), _ROWS),)](
+        _merge[(triton.cdiv(lse.numel(), _ROWS),)](
             first, first_lse.contiguous(), second, second_lse.contiguous(), output, lse, first.stride()[:4],
             second.stride()[:4], lse.numel(), length, heads, group, dim, _ROWS, triton.next_power_of_2(dim),
         )  # fmt: skip

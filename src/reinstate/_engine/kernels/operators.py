@@ -6,7 +6,6 @@ All tensors here are [batch, heads, tokens, head_dim], with as many key heads as
 
 import functools
 import math
-import warnings
 from collections.abc import Callable
 
 import torch
@@ -14,10 +13,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from reinstate._errors import first_line
+from reinstate._notes import note
 
 Kernel = Callable[..., tuple[Tensor, ...]]
 
 _aten = torch.ops.aten
+_FLASH_LARGEST_HEAD = 256
 _CUDNN_FROM = 2048  # queries and keys; flash is quicker below
 _CUDNN_TILE = 128  # queries, and keys; with a ragged last tile of keys, cuDNN masks every tile
 _CUDNN_STEP = 512  # cuDNN builds a plan for each new shape, so lengths are rounded up to this
@@ -55,7 +56,7 @@ def _rounded_up(tensor: Tensor, most: int | None = None) -> Tensor:
 
 
 def _end_of_wave(queries: int, heads: int, processors: int) -> int:
-    """The most queries that take no longer than these. Each processor takes one head's tile at a time."""
+    """The most queries that need no more waves than these. In a wave, each multiprocessor computes one tile."""
     waves = math.ceil(math.ceil(queries / _CUDNN_TILE) * heads / processors)
     return waves * processors // heads * _CUDNN_TILE
 
@@ -101,9 +102,11 @@ def choose(like: Tensor, queries: int, keys: int, backward: bool = False) -> Ker
     elif like.dtype == torch.float32:
         names = ["efficient"]
     else:
-        names = ["cudnn"] * (min(queries, keys) >= _CUDNN_FROM) + ["flash", "efficient"]
+        names = ["cudnn", "flash", "efficient"] if min(queries, keys) >= _CUDNN_FROM else ["flash", "efficient"]
     kernels = _BACKWARD if backward else _FORWARD
     for name in names:
+        if name == "flash" and like.shape[-1] > _FLASH_LARGEST_HEAD:
+            continue
         if name in kernels and _works(name, backward, like.device, like.dtype, like.shape[-1]):
             return kernels[name]
     return None
@@ -115,7 +118,7 @@ def quickest_keys(kernel: Kernel, keys: int) -> int:
 
 
 @functools.cache
-def blender(device: torch.device, dtype: torch.dtype) -> Kernel | None:
+def fused_merge(device: torch.device, dtype: torch.dtype) -> Kernel | None:
     """(output, lse, output, lse) -> output, lse: the fused join of two results, if it works on this device."""
     if device.type != "cuda" or dtype == torch.float32:
         return None
@@ -123,18 +126,18 @@ def blender(device: torch.device, dtype: torch.dtype) -> Kernel | None:
     outputs = torch.randn(2, 2, 4, 3, 5, 128, generator=generator).to(device, dtype).permute(0, 3, 4, 1, 2, 5)
     lses = torch.randn(2, 3, 5, 2, 4, generator=generator).to(device)
     try:
-        from reinstate._engine.blend import blend
+        from reinstate._engine.kernels.triton_merge import merge_states
 
-        output, lse = blend(outputs[0], lses[0], outputs[1].contiguous(), lses[1])
+        output, lse = merge_states(outputs[0], lses[0], outputs[1].contiguous(), lses[1])
         expected = (outputs * lses.softmax(0)[..., None]).sum(0)
         if torch.allclose(output.float(), expected, 0.01, 0.01) and torch.allclose(lse, lses.logsumexp(0), 0, 1e-4):
-            return blend
+            return merge_states
         reason = "its result is wrong"
     except torch.OutOfMemoryError:
         raise
     except Exception as failure:  # Triton may be missing, or lack a C compiler
         reason = first_line(failure)
-    warnings.warn(f"The Triton attention kernel cannot be used ({reason}). A slower one takes over.", stacklevel=1)
+    note(f"The Triton attention kernel cannot be used ({reason}). A slower one takes over.")
     return None
 
 
@@ -149,7 +152,7 @@ def _works(name: str, backward: bool, device: torch.device, dtype: torch.dtype, 
         raise
     except (RuntimeError, AttributeError, TypeError, ValueError) as failure:
         reason = first_line(failure)
-    warnings.warn(f"The {name} attention kernel cannot be used ({reason}). A slower one takes over.", stacklevel=1)
+    note(f"The {name} attention kernel cannot be used ({reason}). A slower one takes over.")
     return False
 
 

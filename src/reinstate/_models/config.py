@@ -1,0 +1,107 @@
+"""Reads a model's config as its author meant it, and refuses the kinds of model that cannot run."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+
+from reinstate._engine.interface import unsupported
+from reinstate._errors import InputError
+from reinstate._models import files
+from reinstate._notes import note
+
+_NOT_ATTENTION = ("linear", "mamba", "conv", "recurrent", "hybrid")
+_IMPLEMENTATIONS = ("attn_implementation", "_attn_implementation", "experts_implementation", "_experts_implementation")
+# transformers computes with these formats through kernels that it fetches from the hub. Some it can unpack instead.
+UNPACKED = ("mxfp4", "fp8")
+_NEED_HUB_KERNELS = ("eetq", "fbgemm_fp8", "metal", "nvfp4")
+
+
+def read_config(name: str, folder: Path, trust_remote_code: bool) -> tuple[Any, bool]:
+    """The config, and whether its RoPE differs from what transformers would make of the file."""
+    raw = files.read_json(folder / files.CONFIG)
+    if "auto_map" in raw and raw.get("model_type") not in transformers.CONFIG_MAPPING and not trust_remote_code:
+        raise InputError(
+            f"{name} brings Python code of its own. Read it, and let it run with trust_remote_code "
+            "(--trust-remote-code)."
+        )
+    fixed = copy.deepcopy(raw)
+    parts = [part for part in (fixed, fixed.get("text_config")) if isinstance(part, dict)]
+    merged = [_merge_rope(name, part) for part in parts]
+    for part in parts:
+        _avoid_hub_kernels(name, part)
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        if fixed != raw:
+            config = type(config).from_dict(fixed, name_or_path=str(folder))
+    except Exception as error:  # configs validate themselves, and raise errors of their own
+        raise InputError(
+            f"The config of {name} does not load ({' '.join(str(error).split())[:300]}). Correct it, or try a newer "
+            "transformers."
+        ) from error
+    return config, any(merged)
+
+
+def _merge_rope(name: str, raw: dict[str, Any]) -> bool:
+    """Model cards say to add `rope_scaling`, which in transformers 5 replaces `rope_parameters`, theta and all."""
+    saved, added = raw.get("rope_parameters") or {}, raw.get("rope_scaling") or {}
+    if "rope_type" not in saved:
+        return False
+    for key, ignored in (("rope_theta", raw.get("rope_theta")), ("rope_type", saved.get("type"))):
+        if not added and ignored is not None and ignored != saved.get(key, ignored):
+            note(f"The config of {name} gives {key} as both {ignored} and {saved[key]}. {saved[key]} is used.")
+    kept = {key: saved[key] for key in ("rope_theta", "partial_rotary_factor") if key in saved}
+    kept = {key: value for key, value in kept.items() if key not in added and key not in raw}
+    if added and kept:
+        raw["rope_scaling"] = added | kept
+    return bool(added and kept)
+
+
+def _avoid_hub_kernels(name: str, raw: dict[str, Any]) -> None:
+    for key in _IMPLEMENTATIONS:  # a config may name a kernel on the hub
+        if raw.get(key) not in (None, "eager", "sdpa"):
+            del raw[key]
+    method = (raw.get("quantization_config") or {}).get("quant_method")
+    if method in _NEED_HUB_KERNELS:
+        raise InputError(
+            f"The {method} weights of {name} need kernels from the hub, which are never fetched for you. Load it with "
+            "transformers and wrap it in reinstate.LanguageModel, or use its full checkpoint."
+        )
+    if method in UNPACKED:
+        raw["quantization_config"]["dequantize"] = True
+        note(f"The {method} weights of {name} are unpacked to 16 bits or more, so that no kernel from the hub runs.")
+
+
+def auto_class(config: Any) -> Any:
+    """The class that builds this language model, or the vision wrapper around it. None if it is neither."""
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM if getattr(config, "auto_map", None) else None
+
+
+def refuse_unsuitable(name: str, config: Any) -> None:
+    text = config.get_text_config()
+    architectures = getattr(config, "architectures", None) or []
+    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+    if getattr(config, "is_encoder_decoder", False):
+        raise unsupported(name, "it is an encoder-decoder model")
+    if masked:
+        raise unsupported(name, "it is an encoder-only model")
+    if auto_class(config) is None:
+        raise unsupported(name, f"it is no causal language model ({', '.join(architectures) or config.model_type})")
+    kinds = [str(kind) for key in ("layer_types", "layers_block_type") for kind in getattr(text, key, None) or ()]
+    others = sorted({kind for kind in kinds if any(word in kind for word in _NOT_ATTENTION)})
+    heads = {getattr(layer, "num_attention_heads", None) for layer in layer_configs(text)}
+    if others or not all(heads):
+        raise unsupported(name, f"it is a recurrent or hybrid model ({', '.join(others) or config.model_type} layers)")
+    if len(heads) > 1:
+        raise unsupported(name, "its layers differ in their number of heads")
+
+
+def layer_configs(text_config: Any) -> list[Any]:
+    """A config for each layer. They are one and the same unless the layers differ."""
+    return list(text_config.per_layer_config) if hasattr(text_config, "num_hidden_layers") else [text_config]
