@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from reinstate._stats import localize
+from reinstate._stats.localization import localize
 
 
 def random_document(rng, segments, layers, heads, groups, head_dim):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import reinstate
-from reinstate._prompts.segments import EDGES, most_pairs, partners
+from reinstate._prompts.segments import EDGES, most_pairs, partners, usable_starts
 from reinstate._prompts.sort import trials_of
 
 GLACIER = reinstate.document("story:glacier")
@@ -42,6 +42,18 @@ def test_a_segment_that_occurs_twice_is_never_drawn():
     drawn = reinstate.pairs(document, most_pairs(document, 8), 8)
     assert refrain not in {*drawn["earlier_text"], *drawn["later_text"]}
     assert any(document.passage(start, start + 8) == refrain for start in document.sentence_starts[:-1])
+
+
+@pytest.mark.parametrize("words", [1, 2, 5, 30])
+@pytest.mark.parametrize(
+    "sentences", [["It rang.", "It rang on.", "Mr.It rang.", "A bell."], ["他走了。", "她說他走了。", "好。"]]
+)
+def test_a_segment_is_usable_if_its_characters_stand_once_in_the_text(sentences, words):
+    document = reinstate.Document.from_text("\n".join(np.random.default_rng(0).choice(sentences, 60)), "d")
+    text, starts = document.text, [start for start in document.sentence_starts if start + words <= len(document)]
+    passages = {start: document.passage(start, start + words) for start in starts}
+    once = [start for start, passage in passages.items() if text.find(passage) == text.rfind(passage)]
+    assert usable_starts(document, words).tolist() == once
 
 
 def test_a_refusal_says_how_many_pairs_fit():

@@ -128,6 +128,7 @@ REFUSED = {
     "no rows": ([HEADER], None),
     "No row .*row 2: segment_a is not found": ([HEADER, ["p", "Other words", LATE, "A"]], None),
     "Row 2 .* quotation mark": (f'{",".join(HEADER)},note\np,Yes,Fin,A,"oops\nq,Yes,Fin,A,\n', None),
+    "Row 3 .* quotation mark": (f'{",".join(HEADER)}\np,"Yes\nsaid",Fin,A\nq,"Yes,Fin,A\nr,"Yes",Fin,A\n', None),
     "several sheets": (workbook([HEADER, *ROWS], [HEADER, *ROWS]), None),
     "damaged": (workbook([HEADER, *ROWS])[:-30], None),
     "old or password-protected": (b"\xd0\xcf\x11\xe0\xa1\xb1", None),

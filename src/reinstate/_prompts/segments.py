@@ -1,6 +1,7 @@
 """Draws segments and pairs. The draw depends on the words and the seed alone, never on a model."""
 
 import functools
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from reinstate._errors import InputError
 from reinstate._prompts.question import Passage
 from reinstate._seeds import stream
 from reinstate._text import Document
+from reinstate._text.search import TextIndex
 
 EDGES = (400, 1000, 1500, 4000, 10000, 16500, 25000, 40000)  # those of the authors' study of people
 _SHORT_TEXT = 10000  # words; below this, most of the edges above would be out of reach
@@ -21,9 +23,9 @@ def usable_starts(document: Document, words: int) -> np.ndarray:
     if words < 1:
         raise InputError(f"A segment cannot have {words} {document.unit}. Give a length of at least 1.")
     starts = document.sentence_starts[document.sentence_starts + words <= len(document)]
-    texts = (document.passage(start, start + words) for start in starts)
-    find = document.text.find
-    return starts[np.array([find(text, find(text) + 1) < 0 for text in texts], dtype=bool)]
+    index = TextIndex(document.text)
+    places = (index.find_all(document.passage(start, start + words)) for start in starts.tolist())
+    return starts[np.array([len(list(islice(found, 2))) == 1 for found in places], dtype=bool)]
 
 
 def bin_edges(document_words: int, segment_words: int) -> list[int]:
@@ -43,7 +45,7 @@ def bin_columns(distances: np.ndarray, edges: list[int]) -> dict[str, np.ndarray
 
 def most_pairs(document: Document, segment_words: int) -> int:
     """How many pairs can be spread evenly over some of the bins."""
-    sizes = sorted((int(counts.sum()) for _, counts in _partners(document, segment_words)), reverse=True)
+    sizes = sorted((int(counts.sum()) for _, counts in _later_starts(document, segment_words)), reverse=True)
     return max(bins * size for bins, size in enumerate(sizes, 1))
 
 
@@ -54,7 +56,7 @@ def pairs(document: Document, count: int, segment_words: int = 50, seed: int = 0
     (positions in words), `earlier_text`, `later_text`, `bin_low`, `bin_high`, `segment_words`, `document` and
     `document_words`.
     """
-    starts, bins = usable_starts(document, segment_words), _partners(document, segment_words)
+    starts, bins = usable_starts(document, segment_words), _later_starts(document, segment_words)
     sizes = np.array([counts.sum() for _, counts in bins])
     fillable = [kept for kept in range(1, len(bins) + 1) if np.sort(sizes)[-kept] * kept >= count]
     if count < 1 or not fillable:
@@ -112,7 +114,7 @@ def partners(count: int, generator: np.random.Generator) -> np.ndarray:
     return np.roll(order, -1)[np.argsort(order)]
 
 
-def _partners(document: Document, segment_words: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _later_starts(document: Document, segment_words: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each bin and each usable start: the index of its first later partner in that bin, and their number."""
     starts, edges = usable_starts(document, segment_words), bin_edges(len(document), segment_words)
     reach = [np.searchsorted(starts, starts + max(edge, segment_words - 1), "right") for edge in edges]

@@ -11,13 +11,22 @@ from scipy import sparse
 from reinstate._seeds import stream
 
 _PROBES = 64
+_BLOCK = 256  # rows of a product of links that are held at once
+
+Term = tuple[sparse.sparray, sparse.sparray]  # stands for left @ right.T
 
 
 class Dependence:
-    """A graph over items. `links` [items, items] is 1 where two may be correlated, the diagonal included."""
+    """A graph over items, in which two are linked if they may be correlated. Each is linked to itself.
 
-    def __init__(self, links: sparse.sparray) -> None:
-        self.links = sparse.csr_array(links).astype(bool).astype(np.float64)
+    Links grow with the square of the items, so their 0/1 matrix is kept as a product, `links @ factor.T`, of two
+    sparse [items, columns] matrices that grow linearly. Without `factor`, `links` is that matrix itself.
+    """
+
+    def __init__(self, links: sparse.sparray, factor: sparse.sparray | None = None) -> None:
+        self._left = sparse.csr_array(links if factor is not None else links.astype(bool), dtype=np.float64)
+        self._right = sparse.csr_array(factor if factor is not None else sparse.eye_array(links.shape[0]))
+        self._count = self._linked_sums(np.ones(len(self))).sum()
         self._subsets: dict[bytes, Dependence] = {}
 
     @classmethod
@@ -33,19 +42,10 @@ class Dependence:
         start = start[:, None] if start.ndim == 1 else start
         length = np.asarray(lengths, dtype=np.int64)
         end = start + np.maximum(length[:, None] if length.ndim == 1 else length, 1)
-        if document is not None:  # lay the documents end to end
-            offset = _codes(document)[:, None] * (end.max(initial=0) + 1)
-            start, end = start + offset, end + offset
-        # Two segments overlap exactly when both cover a point at which some segment starts.
-        points = np.unique(start)
-        first, last = np.searchsorted(points, start).ravel(), np.searchsorted(points, end).ravel()
-        counts = last - first
-        items = np.repeat(np.arange(start.size) // start.shape[1], counts)
-        covered = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
-        links = _sharing(items, covered, len(start))
-        for labels in groups:
-            links = links + _sharing(np.arange(len(start)), _codes(labels), len(start))
-        return cls(links)
+        if document is not None:
+            start, end = _set_apart(start, end, _codes(document))
+        left, right = zip(*_link_terms(start, end, [_codes(labels) for labels in groups]), strict=True)
+        return cls(sparse.hstack(left), sparse.hstack(right))
 
     @classmethod
     def of_passages(cls, starts: Iterable[ArrayLike], stops: Iterable[ArrayLike], group: ArrayLike) -> "Dependence":
@@ -59,7 +59,15 @@ class Dependence:
         return cls.of_segments(padded[:, 0], padded[:, 1] - padded[:, 0], groups=[np.where(labels < 0, alone, labels)])
 
     def __len__(self) -> int:
-        return self.links.shape[0]
+        return self._left.shape[0]
+
+    @property
+    def links(self) -> sparse.sparray:
+        """The whole matrix: [items, items]."""
+        return self._left @ self._right.T
+
+    def _linked_sums(self, columns: np.ndarray) -> np.ndarray:
+        return self._left @ (self._right.T @ columns)
 
     def subset(self, rows: ArrayLike) -> "Dependence":
         """The graph over some items, given as a mask or as row numbers. It is kept, as many edits share their bins."""
@@ -68,7 +76,7 @@ class Dependence:
             return self
         key = chosen.tobytes()
         if key not in self._subsets:
-            self._subsets[key] = Dependence(self.links[chosen][:, chosen])
+            self._subsets[key] = Dependence(self._left[chosen], self._right[chosen])
         return self._subsets[key]
 
     def design_effect(self, residuals: np.ndarray) -> np.ndarray:
@@ -77,10 +85,10 @@ class Dependence:
         This is the dyadic-robust variance (Aronow, Samii and Assenova) over the usual one, and never below 1.
         """
         items = len(self)
-        unlinked = 1 - self.links.nnz / items**2  # centring removes the rest of the variance
+        unlinked = 1 - self._count / items**2  # centred residuals show only this share of the variance
         if unlinked == 0:
             return np.ones(residuals.shape[1])
-        linked = np.einsum("ic,ic->c", residuals, self.links @ residuals) / unlinked
+        linked = np.einsum("ic,ic->c", residuals, self._linked_sums(residuals)) / unlinked
         alone = np.einsum("ic,ic->c", residuals, residuals) / (1 - 1 / items)
         return np.clip(linked / np.where(alone > 0, alone, 1), 1, items)
 
@@ -91,14 +99,14 @@ class Dependence:
         With L the centred links it is tr(L²)² / tr(L⁴): about the number of separate segments or groups.
         """
         items = len(self)
-        if self.links.nnz == items:
+        if self._count == items:
             return max(items - 1, 1)
         if items <= 4 * _PROBES:
             probes = np.eye(items)
         else:  # Hutchinson's estimate of the traces
             probes = stream(0, "trace probes").choice([-1.0, 1.0], (items, _PROBES)) / np.sqrt(_PROBES)
-        once = _centred(self.links @ _centred(probes))
-        twice = _centred(self.links @ once)
+        once = _centred(self._linked_sums(_centred(probes)))
+        twice = _centred(self._linked_sums(once))
         return float(np.clip((once**2).sum() ** 2 / max((twice**2).sum(), 1e-9), 1, items - 1))
 
 
@@ -110,6 +118,44 @@ def _codes(labels: ArrayLike) -> np.ndarray:
     return pd.factorize(np.asarray(labels), use_na_sentinel=False)[0].astype(np.int64)
 
 
-def _sharing(items: np.ndarray, things: np.ndarray, count: int) -> sparse.sparray:
-    holds = sparse.csr_array((np.ones(len(items)), (items, things)), shape=(count, things.max(initial=0) + 1))
-    return holds @ holds.T
+def _set_apart(start: np.ndarray, end: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Moves segments so that only those of items with the same label can overlap."""
+    offset = labels[:, None] * (end.max(initial=0) - start.min(initial=0) + 1)
+    return start + offset, end + offset
+
+
+def _link_terms(start: np.ndarray, end: np.ndarray, groups: list[np.ndarray]) -> list[Term]:
+    """Terms that sum to the links: those of a group, plus all others, minus the ones that are both."""
+    if not groups:
+        return _overlap_terms(start, end)
+    labels, *others = groups
+    both = _link_terms(*_set_apart(start, end, labels), [_codes(each * len(labels) + labels) for each in others])
+    members = _one_hot(labels[:, None])
+    return [(members, members), *_link_terms(start, end, others), *((-left, right) for left, right in both)]
+
+
+def _overlap_terms(start: np.ndarray, end: np.ndarray) -> list[Term]:
+    """Counts the segments of one item that overlap another item, then takes away the few counts beyond 1."""
+    segments, segment_of = np.unique(np.stack([start.ravel(), end.ravel()], axis=1), axis=0, return_inverse=True)
+    distinct, item_of = np.unique(np.sort(segment_of.reshape(start.shape)), axis=0, return_inverse=True)
+    # In order of their starts, the later segments that overlap one follow it directly.
+    counts = np.searchsorted(segments[:, 0], segments[:, 1]) - np.arange(len(segments))
+    earlier = np.repeat(np.arange(len(segments)), counts)
+    later = earlier + np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    overlaps = sparse.csr_array((np.ones(len(later), bool), (earlier, later)), shape=(len(segments),) * 2)
+    holds = _one_hot(distinct)  # [distinct items, segments], as is `touches`
+    touches, holders = (holds @ (overlaps + overlaps.T)).sign(), holds.T.tocsr()
+    excess = []
+    for first in range(0, len(distinct), _BLOCK):
+        block = touches[first : first + _BLOCK] @ holders
+        block.data -= 1
+        block.eliminate_zeros()
+        excess.append(block.copy())  # frees the room of the zeros
+    rows = item_of.ravel()
+    return [(touches[rows], holds[rows]), (-sparse.vstack(excess)[rows], _one_hot(rows[:, None]))]
+
+
+def _one_hot(columns: np.ndarray) -> sparse.sparray:
+    """[rows, k] -> [rows, greatest + 1]: how often each row names each column."""
+    rows = np.repeat(np.arange(len(columns)), columns.shape[1])
+    return sparse.csr_array((np.ones(columns.size), (rows, columns.ravel())))

@@ -19,7 +19,7 @@ from reinstate._seeds import stream
 from reinstate._stats.dominance import dominance, reinstatement_score
 from reinstate._stats.heldout import NO_DOCUMENTS, HeldOut, Representations, check_representations, reduce_document
 from reinstate._stats.intervals import rank_agreement
-from reinstate._stats.kendall import kendall_tau, permuted_tau
+from reinstate._stats.kendall import kendall_tau, permutation_thresholds
 from reinstate._stats.probes import fit_probes
 from reinstate._stats.threads import map_in_threads
 
@@ -66,13 +66,10 @@ def localize(fit: Representations, heldout: Iterable[Representations], seed: int
 
 def _thresholds(documents: list[HeldOut], rng: np.random.Generator) -> dict[str, float]:
     """For each tested τ, the value that its maximum over heads exceeds in 5% of permutations."""
-    total = np.zeros((len(_TESTED) * len(documents[0].mean_projection), PERMUTATIONS))
-    for document in documents:
-        orders = rng.permuted(np.tile(document.position, (PERMUTATIONS, 1)), axis=1)
-        total += permuted_tau(np.concatenate([document.projections[key] for key in _TESTED]), orders)
-    maxima = total.reshape(len(_TESTED), -1, PERMUTATIONS).max(axis=1) / len(documents)
+    orders = [rng.permuted(np.tile(document.position, (PERMUTATIONS, 1)), axis=1) for document in documents]
+    values = [np.stack([document.projections[key] for key in _TESTED]) for document in documents]
     rank = (PERMUTATIONS + 1) // 20  # the observed order counts as one more permutation
-    return dict(zip(_TESTED, np.sort(maxima)[:, -rank].tolist(), strict=True))
+    return dict(zip(_TESTED, permutation_thresholds(values, orders, rank), strict=True))
 
 
 def _heads_table(documents: list[HeldOut], thresholds: dict[str, float], layers: int, heads: int) -> pd.DataFrame:

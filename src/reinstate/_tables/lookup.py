@@ -9,6 +9,7 @@ import regex
 
 from reinstate._text import Document, boundaries
 from reinstate._text.normalise import normalise
+from reinstate._text.search import TextIndex
 
 # Modifier symbols and the modifier apostrophe are typed for quotation marks.
 _IGNORED = regex.compile(r"[\p{P}\p{Z}\p{Sk}\u02bc]+")
@@ -23,7 +24,7 @@ class SegmentFinder:
         self._document = document
         spans = zip(document.word_starts.tolist(), document.word_ends.tolist(), strict=True)
         self._words = list(map(cache(_letters), (document.text[start:end] for start, end in spans)))
-        self._letters = "".join(self._words)
+        self._index = TextIndex("".join(self._words))
         edges = [0, *accumulate(map(len, self._words))]
         self._starting_at = {edges[index]: index for index, word in enumerate(self._words) if word}
         self._stopping_at = {edges[index]: index for index, word in enumerate(self._words, 1) if word}
@@ -47,8 +48,7 @@ class SegmentFinder:
         return [place for place in places if self._document.passage(*place) == segment] or places
 
     def _matches(self, letters: str) -> Iterator[tuple[int, int]]:
-        offset = -1
-        while (offset := self._letters.find(letters, offset + 1)) >= 0:
+        for offset in sorted(self._index.find_all(letters)):
             if offset in self._starting_at and offset + len(letters) in self._stopping_at:
                 yield self._starting_at[offset], self._stopping_at[offset + len(letters)]
 

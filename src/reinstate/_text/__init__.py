@@ -2,8 +2,8 @@
 
 from reinstate._text.document import Document
 from reinstate._text.files import read_text
-from reinstate._text.overlap import shared_fraction
 from reinstate._text.reading import read_document
+from reinstate._text.search import shared_fraction
 from reinstate._text.sources import fetch_source, is_builtin, load_source
 
 __all__ = ["Document", "fetch_source", "is_builtin", "load_source", "read_document", "read_text", "shared_fraction"]

@@ -1,11 +1,24 @@
 import itertools
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from reinstate._text import Document, load_source, shared_fraction
+from reinstate._text.search import TextIndex
 from reinstate._text.sources import STORIES
 
 TRAM, ORCHARD = load_source("story:tram"), load_source("story:orchard")
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(["a", "b ", "魯", "👩", "ab" * 40]), min_size=1, max_size=30).map("".join), st.data())
+def test_the_index_finds_what_a_scan_finds(text, data):
+    index = TextIndex(text)
+    start = data.draw(st.integers(0, len(text) - 1))
+    passage = text[start : start + data.draw(st.integers(1, 200))]
+    for sought in (passage, passage + "a", "b" + passage, text * 2):
+        assert sorted(index.find_all(sought)) == [at for at in range(len(text)) if text.startswith(sought, at)]
 
 
 def test_the_same_text_in_another_form_is_shared():
