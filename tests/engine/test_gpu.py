@@ -1,16 +1,19 @@
 """What only a GPU can show: half precision, the long-context kernels, and a real memory cap."""
 
+import functools
 import gc
 
 import pytest
 import torch
 from families import tiny_model, tokenizer
+from reference import gap
 from samples import questions, story
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import reinstate
 from reinstate._bench.workload import Workload
-from reinstate._engine import attention
+from reinstate._engine import attention, patches
 from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains
 from reinstate._engine.kernels import plain
@@ -120,3 +123,13 @@ def test_weights_in_host_memory_give_the_same_answers(tmp_path):
         for device in (places, "cpu")
     )
     assert (found - expected).abs().to_numpy().max() < 1e-3
+
+
+def test_norms_are_fused_unless_they_are_patched(monkeypatch):
+    lm, stock, fused = reinstate.LanguageModel(tiny_model("llama").cuda(), tokenizer()), LlamaRMSNorm.forward, []
+    monkeypatch.setattr(patches, "rms_norm", lambda *given: fused.append(1) or torch.nn.functional.rms_norm(*given))
+    assert gap(lm, lm.model) < 1e-3
+    assert fused
+    patched = functools.wraps(stock)(lambda norm, hidden: stock(norm, hidden) / (1 + (hidden.shape[1] > 2)))
+    monkeypatch.setattr(LlamaRMSNorm, "forward", patched)
+    assert gap(lm, lm.model) < 1e-3

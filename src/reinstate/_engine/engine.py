@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from reinstate._engine import budget, patches, rope
-from reinstate._engine.fusions import Fusions
 from reinstate._engine.hooks import Gains
 from reinstate._engine.interface import IMPLEMENTATION, STATE_ARGUMENT
 from reinstate._engine.kernels.plain import AttentionState, KVBlock
@@ -55,7 +54,7 @@ class Engine:
         self.rotary = rope.rotary_modules(model)
         self.shortcuts = self.layout.layers is not None  # start at a layer; skip the last layer's other tokens
         self.vocabulary = len(model.get_input_embeddings().weight)
-        self._fusions = Fusions(model, self.shapes[0])
+        self._norms = patches.plain_norms(model)
         self._bytes_per_token = budget.working_bytes_per_token(self.config, self.shapes[0].dtype)
         self._known_to_overflow: dict[int, int] = {}  # by bytes per token
 
@@ -190,7 +189,7 @@ class Engine:
             stack.enter_context(patches.torch_defaults())
             stack.enter_context(patches.running_with(self.model, IMPLEMENTATION))
             stack.enter_context(rope.adjusted(self.rotary, prefix.rope, horizon))
-            stack.enter_context(self._fusions.applied())
+            stack.enter_context(patches.fusing(self._norms))
             yield
 
     def _forward(self, state: Pass, resume: _ResumePoint | None = None) -> Tensor:

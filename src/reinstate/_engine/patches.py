@@ -1,12 +1,14 @@
 """Temporary changes to a stock model and to torch's settings. Each is undone on leaving."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, rms_norm
 from torch.utils._pytree import tree_map_only
 
 from reinstate._engine.passes import Batch
@@ -99,6 +101,40 @@ def last_logits_in_fp32(head: nn.Module, batch: Batch) -> AbstractContextManager
         return logits
 
     return computing(head, forward)
+
+
+def plain_norms(model: nn.Module) -> list[nn.Module]:
+    """The model's RMS norms on a GPU that compute the textbook formula, for which torch has one kernel."""
+
+    def is_plain(module: Any) -> bool:
+        weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
+        if not (isinstance(epsilon, float) and isinstance(weight, Tensor) and weight.is_cuda and weight.ndim == 1):
+            return False
+        if len(inspect.signature(type(module).forward).parameters) != 2:  # it takes a gate too
+            return False
+        sample = torch.linspace(-1, 2, 2 * len(weight), device=weight.device).view(1, 2, -1).to(weight.dtype)
+        expected = rms_norm(sample, weight.shape, weight, epsilon)
+        return torch.allclose(computation(module)(sample).to(weight.dtype), expected, rtol=0.02, atol=1e-4)
+
+    return [module for module in model.modules() if type(module).__name__.endswith("RMSNorm") and is_plain(module)]
+
+
+@contextmanager
+def fusing(norms: Sequence[nn.Module]) -> Iterator[None]:
+    """Runs these norms as one kernel each, except any that a researcher has patched."""
+
+    def fused(module: Any, original: Callable[..., Tensor], hidden: Tensor) -> Tensor:
+        if hidden.dtype != module.weight.dtype:
+            return original(hidden)
+        return rms_norm(hidden, module.weight.shape, module.weight, module.variance_epsilon)
+
+    with ExitStack() as stack:
+        for norm in norms:
+            original = computation(norm)
+            # A patch may copy the name of the function that it wraps, but not its globals.
+            if getattr(original, "__globals__", {}).get("__name__") == type(norm).__module__:
+                stack.enter_context(computing(norm, partial(fused, norm, original)))
+        yield
 
 
 def cloned(output: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Attention kernels: torch's fused operators, their twin in plain torch, and small Triton kernels."""
+"""Attention kernels: torch's fused operators, their twin in plain torch, and a Triton kernel that merges results."""

@@ -126,7 +126,7 @@ def fused_merge(device: torch.device, dtype: torch.dtype) -> Kernel | None:
     outputs = torch.randn(2, 2, 4, 3, 5, 128, generator=generator).to(device, dtype).permute(0, 3, 4, 1, 2, 5)
     lses = torch.randn(2, 3, 5, 2, 4, generator=generator).to(device)
     try:
-        from reinstate._engine.kernels.triton_merge import merge_states
+        from reinstate._engine.kernels.merge import merge_states
 
         output, lse = merge_states(outputs[0], lses[0], outputs[1].contiguous(), lses[1])
         expected = (outputs * lses.softmax(0)[..., None]).sum(0)
