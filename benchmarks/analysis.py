@@ -34,8 +34,8 @@ def main():
     start = time.perf_counter()
     info = localize(fit, [heldout] * args.documents, seed=0).info
     print(
-        f"{info['heads']:,} heads, {args.documents} held-out documents of {args.segments} segments, "
-        f"{info['permutations']:,} permutations: {time.perf_counter() - start:.1f} s"
+        f"{info.heads:,} heads, {args.documents} held-out documents of {args.segments} segments, "
+        f"{info.permutations:,} permutations: {time.perf_counter() - start:.1f} s"
     )
 
 

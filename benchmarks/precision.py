@@ -8,10 +8,10 @@ import argparse
 import torch
 
 import reinstate
-from reinstate._bench import rivals
-from reinstate._bench.workload import Workload
 from reinstate._engine.engine import Engine
 from reinstate._models import placement
+from reinstate._tools.bench import rivals
+from reinstate._tools.bench.workload import Workload
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--shape", default="llama-8b")

@@ -8,14 +8,18 @@ import argparse
 import numpy as np
 
 import reinstate
-from reinstate._stats import Dependence, mean_interval, share_interval
-from reinstate._study.manifest import settings_of, spec_of
-from reinstate._study.opening import model_of
-from reinstate._study.stimuli import wording_of
-from reinstate._trace.passages import PassageFinder, find_sinks
-from reinstate._trace.quoting import UNRELATED, quoting
-from reinstate._trace.request import chosen_heads
-from reinstate._trace.tracer import Tracer
+from reinstate._heads import head_names
+from reinstate._prompts.fitting import cut_to_fit
+from reinstate._run.folder import RunFolder
+from reinstate._runner.identity import spec_of
+from reinstate._runner.plan import read_as_run
+from reinstate._runner.stimuli import prompter_of, wording_of
+from reinstate._stats.dependence import Dependence
+from reinstate._stats.intervals import mean_interval, share_interval
+from reinstate._tools.trace.passages import PassageFinder, find_sinks
+from reinstate._tools.trace.quoting import UNRELATED, quoting
+from reinstate._tools.trace.request import chosen_heads
+from reinstate._tools.trace.tracer import Tracer
 
 SHORTEST, LONGEST = 8, 40  # words in a quote
 LONGEST_HIT = 60  # words in a passage
@@ -60,7 +64,7 @@ def overlaps(quotes):
 
 def show(name, values, quotes, interval=share_interval, digits=3):
     found = interval(np.array(values, float), overlaps(quotes))
-    value, low, high = (f"{found[key]:.{digits}f}" for key in ("value", "low", "high"))
+    value, low, high = (f"{number:.{digits}f}" for number in (found.value, found.low, found.high))
     print(f"{name:<48}{value} (95% CI {low} to {high}; {len(quotes)} quotes)", flush=True)
 
 
@@ -87,16 +91,11 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
 
-    run, whole = reinstate.Run(args.run), reinstate.document(args.novel)
+    run, whole = RunFolder(args.run), reinstate.document(args.novel)
     book = reinstate.Document.from_text(whole.passage(args.skip_words, len(whole)), whole.name)
-    settings, heads, model = (
-        settings_of(run.manifest),
-        chosen_heads(run)[0],
-        model_of(run.path, spec_of(run.path, {}), {}),
-    )
-    memory = model.read(
-        book, max_tokens=args.tokens, intro=settings.intro, chat=settings.chat, rope=not settings.no_rope
-    )
+    settings, heads, spec = run.manifest.settings, chosen_heads(run)[0], spec_of(run, {})
+    excerpt = cut_to_fit(book, prompter_of(settings, spec), args.tokens, lambda prefix: len(prefix.ids))
+    memory, every_head = read_as_run(run, spec, {}, excerpt), head_names(*run.manifest.model.shape)
     document, wording, rng = memory.document, wording_of(settings), np.random.default_rng(args.seed)
     quotes = draw(book, 0, len(document), args.quotes, rng)
     foreign = draw(book, len(document), len(book), args.foreign, rng)
@@ -113,8 +112,8 @@ def main():
 
     by_head = hits_by_head(memory, wording, quotes)
     for head in heads:
-        show(f"top-1 hits: {head} alone", by_head[:, model.heads.index(head)], quotes)
-    show(f"top-1 hits: a random head (all {len(model.heads)}, averaged)", by_head[:, :-1].mean(1), quotes)
+        show(f"top-1 hits: {head} alone", by_head[:, every_head.index(head)], quotes)
+    show(f"top-1 hits: a random head (all {len(every_head)}, averaged)", by_head[:, :-1].mean(1), quotes)
     show("top-1 hits: the mean of all heads", by_head[:, -1], quotes)
 
 

@@ -6,6 +6,8 @@ import torch
 
 import reinstate
 
+pytest_plugins = ["tiny_runs"]
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already share the cores out
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -40,4 +42,11 @@ def data():
 @pytest.fixture
 def no_weights(monkeypatch):
     """Fails the test if a model's weights load."""
-    monkeypatch.setattr("reinstate._study.work.worker.build", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr("reinstate._runner.worker.build", lambda *_: pytest.fail("weights were loaded"))
+
+
+@pytest.fixture
+def no_print(monkeypatch):
+    """PNG and PDF take most of a report's time, and are made from the SVG."""
+    monkeypatch.setattr("vl_convert.svg_to_png", lambda *_, **__: b"png")
+    monkeypatch.setattr("vl_convert.svg_to_pdf", lambda *_, **__: b"pdf")

@@ -12,7 +12,7 @@ from command import succeed
 
 import reinstate
 from reinstate._cli import app
-from reinstate._study.settings import Resources, Settings
+from reinstate._run.settings import Resources, Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,11 +57,40 @@ def test_the_study_file_runs():
     assert "Removing the temporal direction of L1H1" in succeed("run", "study.toml")
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda script: script.name)
-def test_examples_run_and_point_to_the_planted_head(script, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [str(script)])
-    runpy.run_path(str(script), run_name="__main__")
-    assert "L1H1" in capsys.readouterr().out
+def example(name, monkeypatch, capsys):
+    """The lines that an example prints, split into words."""
+    monkeypatch.setattr(sys, "argv", [name])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return [line.split() for line in capsys.readouterr().out.splitlines()]
+
+
+def finds_the_source(lines):
+    mass, uniform = {head: float(value) for head, value in lines[:5]}, float(lines[-1][-1].rstrip("."))
+    return mass["L1H1"] > 20 * uniform
+
+
+def loses_the_order(lines):
+    before, change = (float(line[1]) for line in lines if line[:1] == ["accuracy"])
+    return before > 0.8 and change < -0.25 and any("L1H1" in line for line in lines)
+
+
+def tells_storage_from_retrieval(lines):
+    """The clock's head matters only while reading, and the planted head only while recalling."""
+    changes = [float(line[-3]) for line in lines[2:]]
+    return [change < -0.25 for change in changes] == [True, False, False, True]
+
+
+EXAMPLES = {
+    "find_retrieval_heads.py": finds_the_source,
+    "remove_the_top_head.py": loses_the_order,
+    "storage_or_retrieval.py": tells_storage_from_retrieval,
+}
+
+
+@pytest.mark.parametrize("name", sorted(script.name for script in (ROOT / "examples").glob("*.py")))
+def test_examples_run_and_point_to_the_planted_head(name, monkeypatch, capsys):
+    lines = example(name, monkeypatch, capsys)
+    assert EXAMPLES[name](lines), lines
 
 
 def test_every_setting_and_command_is_documented():

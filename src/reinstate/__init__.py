@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from reinstate._api.runs import Run, score
     from reinstate._api.texts import document
     from reinstate._errors import InputError
+    from reinstate._experiments.running import run_study
     from reinstate._prompts.question import Passage, Question
     from reinstate._prompts.segments import pairs, segments
     from reinstate._prompts.sort import Wording
-    from reinstate._study.entry import run_study
     from reinstate._text import Document
 
 __all__ = [
@@ -52,7 +52,7 @@ _HOMES = {
     "_api.results": ("Attention", "Prompt", "Recording"),
     "_api.runs": ("Run", "score"),
     "_errors": ("InputError",),
-    "_study.entry": ("run_study",),
+    "_experiments.running": ("run_study",),
     "_prompts.question": ("Passage", "Question"),
     "_prompts.segments": ("pairs", "segments"),
     "_prompts.sort": ("Wording",),

@@ -1,4 +1,4 @@
-"""Facts that qualify a result, such as a weight that was not used. A run keeps them; elsewhere they are warnings."""
+"""Facts that qualify a result, such as a weight that was not used. Each is a warning, and a run also keeps it."""
 
 import warnings
 from collections.abc import Iterator
@@ -10,15 +10,15 @@ _collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 def note(sentence: str) -> None:
     notes = _collected.get()
-    if notes is None:
+    if notes is None or sentence not in notes:
         warnings.warn(sentence, stacklevel=2)
-    elif sentence not in notes:
-        notes.append(sentence)
+        if notes is not None:
+            notes.append(sentence)
 
 
 @contextmanager
 def collecting_notes() -> Iterator[list[str]]:
-    """Yields a list that receives each note once, in place of a warning."""
+    """Yields a list that receives each note once."""
     notes: list[str] = []
     token = _collected.set(notes)
     try:

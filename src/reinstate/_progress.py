@@ -1,4 +1,4 @@
-"""Progress bars with the time left, on standard error or in a notebook."""
+"""Messages, and progress bars with the time left, on standard error or in a notebook."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +12,10 @@ _FORMAT = "{desc}: {percentage:3.0f}% {bar} {n_fmt}/{total_fmt} {unit}, {elapsed
 _LOG_FORMAT = "{desc}: {n_fmt}/{total_fmt} {unit}, {elapsed} spent, {remaining} left"
 
 
+def tell(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
 class _Lines:
     """A log file gets a line for each update, where a terminal would redraw one."""
 
@@ -20,7 +24,7 @@ class _Lines:
     def write(self, text: str) -> None:
         if text.strip() not in ("", self.last):
             self.last = text.strip()
-            print(self.last.removesuffix(", 00:00 spent, ? left"), file=sys.stderr, flush=True)
+            tell(self.last.removesuffix(", 00:00 spent, ? left"))
 
 
 @contextmanager

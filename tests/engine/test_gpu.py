@@ -12,12 +12,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import reinstate
-from reinstate._bench.workload import Workload
 from reinstate._engine import attention, patches
 from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains
 from reinstate._engine.kernels import plain
 from reinstate._models import placement
+from reinstate._tools.bench.workload import Workload
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"),

@@ -16,9 +16,9 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from command import invoke, succeed
+from reinstate._study.work import scheduler, worker
 
 import reinstate
-from reinstate._study.work import scheduler, worker
 from released import surface
 from released.stored import HERE, PRESET_RUNS, RESUMED_STEPS, STUDY
 

@@ -1,10 +1,9 @@
 import pytest
 from browser import visiting
+from simulated_runs import HOSTILE, add_answers, add_heads, new_run
 
 from reinstate._report import write_report
 from reinstate._report.lineup import Lineup
-from reinstate._report.overview import stimulus_differences
-from report.folders import HOSTILE, add_answers, add_heads, new_run
 from report.reading import data_of, page_of, panels_of, place, plotted, text_of
 
 pytestmark = pytest.mark.usefixtures("no_print")
@@ -63,7 +62,7 @@ def test_lengths_are_sorted_drawn_as_read_and_flagged_where_a_text_falls_short(t
 )
 def test_each_difference_in_the_stimuli_is_named(tmp_path, change, subjects):
     runs = [add_heads(new_run(tmp_path / "a"), "L1H2"), add_heads(new_run(tmp_path / "b", **change), "L1H2")]
-    found = stimulus_differences(Lineup.of([run.path for run in runs]))
+    found = Lineup.of([run.path for run in runs]).stimulus_differences()
     assert [sentence.partition(":")[0] for sentence in found] == subjects
 
 

@@ -5,15 +5,15 @@ import re
 
 import numpy as np
 import pytest
+from simulated_runs import HOSTILE, whole_study
 
 from reinstate._report import write_report
-from report.folders import HOSTILE, whole_study
 from report.reading import data_of, figures_in, page_of, panels_of, plotted, text_of
 
 FIGURES = {
     "accuracy-by-distance", "accuracy-by-position", "head-maps", "head-scores", "ridge-probes", "projection",
     "attention-map", "alpha-curve", "alpha-by-distance", "removal-controls", "sweep", "sweep-maps", "origin",
-    "origin-top-head", "lag",
+    "origin-top-head", "lag", "tasks",
 }  # fmt: skip
 
 
@@ -57,7 +57,10 @@ def test_accuracy_is_drawn_where_the_trials_put_it(study):
 
 
 def test_the_alpha_curve_is_drawn_where_the_edits_put_it(study):
-    trials, edits = study.table("trials"), study.table("interventions").query("direction == 'temporal'")
+    trials, edits = (
+        study.table("trials"),
+        study.table("interventions").query("direction == 'temporal' and condition == 'intact'"),
+    )
     panel = panels_of(study.path, "alpha-curve")[0]
     across, up = plotted(panel, "X"), plotted(panel, "Y")
     unedited = right_by_pair(trials[trials["condition"] == "intact"]).mean()
@@ -90,10 +93,10 @@ def test_a_map_puts_each_head_in_its_cell_and_colours_it_by_its_score(study):
 
 
 def test_projections_use_the_retrieval_direction_in_both_phases(study):
-    data, vectors = data_of(study.path, "projection"), study.representations("=1+1")
+    data, vectors = data_of(study.path, "projection"), study.tensors("representations/=1+1")
     for phase in ("encoding", "retrieval"):
         rows = data[(data["phase"] == phase) & (data["document"] == "'=1+1")]
-        expected = vectors[phase][:, 1, 2] @ study.directions()["retrieval"][1, 2]
+        expected = vectors[phase][:, 1, 2] @ study.directions["retrieval"][1, 2]
         assert list(rows["position"]) == list(vectors["position"])
         assert list(rows["projection"]) == pytest.approx(list(expected), abs=1e-5)
 

@@ -6,13 +6,12 @@ import sys
 
 import pandas as pd
 import pytest
+from simulated_runs import add_answers, add_heads, new_run
 from stats.simulate import log_probabilities
 
 from reinstate import InputError
 from reinstate._report import write_report
-from reinstate._report.run import Run
-from reinstate._report.sections.published import published_for
-from report.folders import add_answers, add_heads, new_run
+from reinstate._report.published import published_for
 from report.reading import data_of, figures_in, page_of, panels_of, plotted, text_of
 
 pytestmark = pytest.mark.usefixtures("no_print")
@@ -48,7 +47,9 @@ def test_hundreds_of_excerpts_take_one_row(tmp_path):
         add_answers(new_run(tmp_path)),
         {"role": "excerpt", "words": 250, "unit": "words", "sha256": "0", "source_sha256": "0"},
     )
-    run.write_json("manifest", run.manifest | {"documents": {f"e{k}": entry | {"tokens": 300 + k} for k in range(200)}})
+    run.write_json(
+        "manifest", run.json("manifest") | {"documents": {f"e{k}": entry | {"tokens": 300 + k} for k in range(200)}}
+    )
     assert "200 excerptstest250 words300 to 499" in text_of(reported(run), "repeat")
 
 
@@ -74,8 +75,7 @@ def test_a_model_with_random_weights_says_so_and_is_not_set_beside_the_paper(tmp
     ],
 )
 def test_published_values_are_for_the_papers_models_only(tmp_path, name, shape, head):
-    new_run(tmp_path, name, (*shape, 2))
-    assert getattr(published_for(Run(tmp_path)), "head", None) == head
+    assert getattr(published_for(new_run(tmp_path, name, (*shape, 2)).manifest), "head", None) == head
 
 
 def test_edits_of_a_model_at_chance_carry_a_warning(tmp_path):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from browser import visiting
+from simulated_runs import HOSTILE, whole_study
 
+from reinstate._experiments.summary import findings
 from reinstate._report import write_report
-from reinstate._results import findings, summarize
-from report.folders import HOSTILE, whole_study
 
 
 def cell(page, head):
@@ -17,9 +17,9 @@ def test_it_opens_with_the_findings_and_ends_with_the_command(browser, study):
     with visiting(browser, study.path / "report.html") as visit:
         page = visit.page
         assert page.locator("main section").first.get_attribute("id") == "findings"
-        assert page.locator("#findings dd").all_text_contents() == [each.text for each in findings(summarize(study))]
+        assert page.locator("#findings dd").all_text_contents() == [each.text for each in findings(study)]
         assert page.locator("main pre").last.text_content() == f"reinstate run --model {HOSTILE}"
-        assert f"reinstate add {study.path} no_document" in page.text_content("#missing")
+        assert page.locator("#missing").count() == 0
         assert page.text_content("h1") == HOSTILE
         assert {"=1+1", HOSTILE} <= set(page.locator("#figure-projection text").all_text_contents())
         assert page.locator("img").count() == 0
@@ -27,8 +27,8 @@ def test_it_opens_with_the_findings_and_ends_with_the_command(browser, study):
 
 def test_hover_names_a_head_and_a_click_shows_its_own_plots(browser, study):
     score = study.table("heads").set_index("head").loc["L2H1", "trs"]
-    vectors = study.representations("=1+1")
-    expected = (vectors["retrieval"][:, 2, 1] @ study.directions()["retrieval"][2, 1])[np.argsort(vectors["position"])]
+    vectors = study.tensors("representations/=1+1")
+    expected = (vectors["retrieval"][:, 2, 1] @ study.directions["retrieval"][2, 1])[np.argsort(vectors["position"])]
     with visiting(browser, study.path / "report.html") as visit:
         page = visit.page
         cell(page, "L2H1").hover()

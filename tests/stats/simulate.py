@@ -40,8 +40,8 @@ def segment_effects(rng, starts, length=50):
     return (running[starts + length] - running[starts]) / np.sqrt(length)
 
 
-def trials_table(starts, bins, margin, taste=0.0, condition="intact", first=0, words=3000, label_probability=0.9):
-    """Two trials for each pair, with the given margin [pairs] and a taste for label A."""
+def trials_table(starts, bins, margin, bias=0.0, condition="intact", first=0, words=3000, label_probability=0.9):
+    """Two trials for each pair, with the given margin [pairs] and a bias towards label A."""
     pair, a_is_first = np.repeat(np.arange(len(starts)), 2), np.tile([True, False], len(starts))
     return pd.DataFrame(
         {
@@ -57,13 +57,13 @@ def trials_table(starts, bins, margin, taste=0.0, condition="intact", first=0, w
             "distance_words": (starts[:, 1] - starts[:, 0])[pair],
             "bin_low": bins[pair, 0],
             "bin_high": bins[pair, 1],
-            **log_probabilities(margin, taste, label_probability),
+            **log_probabilities(margin, bias, label_probability),
         }
     )
 
 
-def log_probabilities(margin, taste=0.0, label_probability=0.9):
-    for_a = taste + np.stack([margin, -margin], axis=1).ravel() / 2
+def log_probabilities(margin, bias=0.0, label_probability=0.9):
+    for_a = bias + np.stack([margin, -margin], axis=1).ravel() / 2
     held = np.log(label_probability)
     return {"logp_a": held - np.logaddexp(0, -for_a), "logp_b": held - np.logaddexp(0, for_a)}
 

@@ -5,16 +5,11 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from reinstate._stats import (
-    Dependence,
-    localize,
-    mean_interval,
-    paired_difference,
-    scores_with_direction,
-    share_interval,
-    slope_test,
-    sweep_table,
-)
+from reinstate._experiments.sweep.results import sweep_table
+from reinstate._stats.dependence import Dependence
+from reinstate._stats.dominance import scores_of_one_head
+from reinstate._stats.intervals import mean_interval, paired_difference, share_interval, slope_test
+from reinstate._stats.localization import localize
 from stats.simulate import add_clock, draw_pairs, noise_document, segment_effects, trials_table
 
 # Pairs, words in the text, words in a segment.
@@ -22,7 +17,7 @@ DESIGNS = {"bin": (5, 1500, 20), "quick": (48, 1500, 20), "crowded": (400, 3000,
 
 
 def covers(interval, truth):
-    return interval["low"] <= truth <= interval["high"]
+    return interval.low <= truth <= interval.high
 
 
 def margins(rng, starts, length, segment_share):
@@ -46,7 +41,7 @@ def test_intervals_cover_and_trends_are_rarely_false(design, segment_share):
                     covers(mean_interval(margin, dependence), 0),
                     covers(share_interval(right, dependence), 0.7),
                     covers(paired_difference(guesses, right, dependence, shares=True), -0.2),
-                    slope_test(right, distance, dependence)["p"] > 0.05,
+                    slope_test(right, distance, dependence).p > 0.05,
                 ]
             )
     coverage = np.mean(hits, axis=0)
@@ -71,7 +66,7 @@ def test_a_planted_trend_is_found():
     dependence, distance = Dependence.of_segments(starts, 50), np.log2(starts[:, 1] - starts[:, 0])
     signal = (distance - distance.min()) / np.ptp(distance)  # accuracy from 0.50 to 0.84
     trends = [slope_test(signal + margins(rng, starts, 50, 0.3) > 0, distance, dependence) for _ in range(100)]
-    power = np.mean([trend["low"] > 0 for trend in trends])
+    power = np.mean([trend.low > 0 for trend in trends])
     print(f"\ntrend power {power}")
     assert power > 0.7
 
@@ -100,7 +95,7 @@ def test_the_sweep_rarely_names_an_idle_head_and_finds_the_planted_one():
         after[0] -= 1
         for_a = np.stack([after, np.negative(after)], axis=2).ravel() / 2
         rows = {"head": estimates.index.repeat(400), "trial": np.tile(np.arange(400), 24), "logp_a": for_a, "logp_b": 0}
-        table = sweep_table(estimates, {}, trials_table(starts, bins, before), pd.DataFrame(rows), 0)
+        table = sweep_table(estimates, {}, trials_table(starts, bins, before), pd.DataFrame(rows))
         differs = (table.filter(like="_high").to_numpy() < 0) | (table.filter(like="_low").to_numpy() > 0)
         false.append(differs[1:].any(axis=0))
         found.append(differs[0].all())
@@ -128,12 +123,14 @@ def test_a_weak_clock_is_found_and_its_intervals_cover():
 
     for seed in range(20):
         fit, *heldout = (weak((1, 32, 4)) for _ in range(4))
-        found.append(localize(fit, heldout, seed).info["reinstating_heads"] == ["L0H0"])
+        found.append(localize(fit, heldout, seed).info.reinstating_heads == ["L0H0"])
     gaps = np.subtract.outer(np.arange(40), np.arange(40))[np.tril_indices(40, -1)] / np.arange(40).std()
     tau = (2 * norm.cdf(gaps / np.sqrt(2)) - 1).mean()
     for seed in range(100):
-        scores = scores_with_direction([weak((1, 1, 1)) for _ in range(2)], 0, 0, np.ones(1), seed)
-        hits.append([covers(scores["tau_enc"], tau), covers(scores["tau_ret"], tau), covers(scores["trs"], tau**2)])
+        documents = [weak((1, 1, 1)) for _ in range(2)]
+        projected = [(np.stack([d["encoding"], d["retrieval"]]).reshape(2, 1, -1), d["position"]) for d in documents]
+        scores = scores_of_one_head(projected, np.random.default_rng(seed))
+        hits.append([covers(scores.tau_enc, tau), covers(scores.tau_ret, tau), covers(scores.trs, tau**2)])
     print(f"\nτ = {tau:.2f}: power {np.mean(found)}, coverage of τ_enc, τ_ret, TRS {np.mean(hits, axis=0)}")
     assert np.mean(found) >= 0.9
     assert 0.92 < np.mean(hits) < 0.99

@@ -1,4 +1,3 @@
-import json
 import weakref
 
 import numpy as np
@@ -6,7 +5,8 @@ import pytest
 from scipy.stats import kendalltau
 
 from reinstate._errors import InputError
-from reinstate._stats import localize, reinstatement_score, tau_with_direction
+from reinstate._stats.dominance import reinstatement_score
+from reinstate._stats.localization import localize
 from reinstate._stats.probes import PENALTIES, fit_probes
 from stats.simulate import add_clock, noise_document
 
@@ -31,12 +31,12 @@ def planted():
 
 
 def test_only_the_planted_head_reinstates_and_it_dominates(planted):
-    info = json.loads(json.dumps(planted[2].info, allow_nan=False))
-    assert set(info["significant_heads"]) == {"L1H2", "L1H0", "L1H1"}
-    assert info["reinstating_heads"] == [info["top"]["head"]] == ["L1H2"]
-    assert info["dominant"]
-    assert info["ratio"] == pytest.approx(info["top"]["trs"]["value"] / info["runner_up"]["trs"])
-    assert min(info["ridge_agreement"].values()) > 0.6
+    info = planted[2].info
+    assert set(info.significant_heads) == {"L1H2", "L1H0", "L1H1"}
+    assert info.reinstating_heads == [info.top.head] == ["L1H2"]
+    assert info.dominant
+    assert info.ratio == pytest.approx(info.top.trs.value / info.runner_up.trs)
+    assert min(info.ridge_agreement.values()) > 0.6
 
 
 def test_every_tau_agrees_with_scipy(planted):
@@ -53,10 +53,6 @@ def test_every_tau_agrees_with_scipy(planted):
             direction = result.directions[phase][layer, head]
             taus = [kendalltau(d[key][:, layer, head] @ direction, d["position"]).statistic for d in heldout]
             assert row[column] == pytest.approx(np.mean(taus))
-        direction = result.directions["retrieval"][layer, head]
-        assert tau_with_direction(heldout, layer, head, direction) == pytest.approx((row["tau_enc"], row["tau_ret"]))
-        means = [(d["retrieval"][:, layer, head] @ direction).mean() for d in heldout]
-        assert row["mean_projection"] == pytest.approx(np.mean(means), abs=1e-6)
 
 
 def test_the_score_is_negative_when_either_phase_is():
@@ -101,8 +97,8 @@ def test_constant_heads_score_zero_even_when_their_rounding_follows_position():
             document[key][:, 0, 2, :1] = 1e-9 * ramp  # tiny beside its neighbours, but real
     result = localize(fit, [heldout], seed=0)
     assert (result.heads.filter(regex="tau|trs|ridge").iloc[:2] == 0).all(axis=None)
-    assert result.info["significant_heads"] == ["L0H2"]
-    assert result.info["top"]["tau_ret"]["low"] < result.info["top"]["tau_ret"]["value"] == 1
+    assert result.info.significant_heads == ["L0H2"]
+    assert result.info.top.tau_ret.low < result.info.top.tau_ret.value == 1
     for direction in result.directions.values():
         assert direction.dtype == np.float32
         np.testing.assert_allclose(np.linalg.norm(direction, axis=2), 1, atol=1e-6)
@@ -121,9 +117,9 @@ def test_two_equal_heads_do_not_dominate():
     rng = np.random.default_rng(4)
     fit, *heldout = (add_clock(add_clock(noise_document(rng), 0, 1), 1, 3) for _ in range(3))
     info = localize(fit, heldout, seed=0).info
-    assert set(info["reinstating_heads"]) == {"L0H1", "L1H3"}
-    assert info["first_share"] < 0.95
-    assert not info["dominant"]
+    assert set(info.reinstating_heads) == {"L0H1", "L1H3"}
+    assert info.first_share < 0.95
+    assert not info.dominant
 
 
 def test_each_document_is_let_go_before_the_next_loads():

@@ -1,18 +1,22 @@
 """Opens run folders, and scores trials."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from reinstate._arguments import checked, with_columns
 from reinstate._errors import InputError
-from reinstate._heads import parse_head
-from reinstate._stats import mean_interval, pair_dependence, paired_difference, pairs_table, share_interval
-from reinstate._store import RunFolder
+from reinstate._run.folder import RunFolder
+from reinstate._stats.sample import Sample, pairs_of
 from reinstate._text import Document
 
+_SCORED_COLUMNS = ("trial", "pair", "a_is_first", "position_a", "position_b", "segment_words", "logp_a", "logp_b")
+Trials = Annotated[pd.DataFrame, with_columns(*_SCORED_COLUMNS)]
 
+
+@checked
 class Run:
     """A run folder, opened for reading.
 
@@ -23,7 +27,8 @@ class Run:
 
     def __init__(self, path: str | Path) -> None:
         self._folder = RunFolder(path)
-        self.path, self.manifest = self._folder.path, self._folder.manifest
+        self._folder.manifest  # noqa: B018  refuses a folder that is no run
+        self.path, self.manifest = self._folder.path, self._folder.json("manifest")
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -31,53 +36,52 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The contents of summary.json."""
-        return self._present(self._folder.json("summary"), "summary.json")
+        return self._folder.json("summary")
 
+    @checked
     def table(self, name: str) -> pd.DataFrame:
         """A Parquet file by its name: "trials", "heads", "interventions", "sweep", and so on."""
-        return self._present(self._folder.table(name), f"{name}.parquet")
+        return self._folder.table(name)
 
+    @checked
     def document(self, name: str | None = None) -> Document:
         """A document as the model read it; by default the test document."""
-        tests = [each for each, entry in self.manifest["documents"].items() if entry["role"] == "test"]
-        name = name or self._present(next(iter(tests), None), "test document")
-        return Document.from_text(self._present(self._folder.text(f"documents/{name}"), f"document {name!r}"), name)
+        return Document.from_text(self._folder.text(f"documents/{name}"), name) if name else self._folder.only("test")
 
-    def direction(self, head: str, phase: str = "retrieval") -> np.ndarray:
+    @checked
+    def direction(self, head: str, phase: Literal["retrieval", "encoding"] = "retrieval") -> np.ndarray:
         """[head_dim]: a head's unit direction in the phase "retrieval" or "encoding"."""
-        directions = self._present(self._folder.directions(), "directions.safetensors")
-        if phase not in directions:
-            raise InputError(f"There is no phase {phase!r}. Choose 'retrieval' or 'encoding'.")
-        return directions[phase][parse_head(head, directions[phase].shape[:2])]
+        return RunFolder(self.path).direction(head, phase)
 
+    @checked
     def representations(self, document: str) -> dict[str, np.ndarray]:
         """The arrays of one localisation document."""
-        return self._folder.representations(document)
-
-    def _present(self, found: Any, what: str) -> Any:
-        if found is None:
-            raise InputError(f"{self.path} has no {what}. Check the name, or run the step that writes it.")
-        return found
+        return self._folder.tensors(f"representations/{document}")
 
 
-def score(trials: pd.DataFrame, baseline: pd.DataFrame | None = None) -> pd.DataFrame:
+@checked
+def score(trials: Trials, baseline: Trials | None = None) -> pd.DataFrame:
     """Accuracy and mean margin of `Memory.judge`'s trials: a row each, with `value`, `low` and `high`.
 
     The 95% intervals allow for shared segments. With a `baseline` on the same pairs, both are paired differences.
     """
-    pairs = pairs_table(trials)
-    dependence = pair_dependence(pairs)
+    pairs = _pairs(trials, "trials")
     if baseline is None:
-        found = {
-            "accuracy": share_interval(pairs["accuracy"], dependence),
-            "margin": mean_interval(pairs["margin"], dependence),
-        }
+        answering = pairs.answering()
+        estimates = [answering.accuracy, answering.mean_margin]
     else:
-        before, identity = pairs_table(baseline), ["position_earlier", "position_later"]
-        if not before[identity].equals(pairs[identity]):
+        before, places = _pairs(baseline, "baseline").rows, ["position_earlier", "position_later"]
+        if not before[places].equals(pairs.rows[places]):
             raise InputError("The baseline holds other pairs than the trials. Judge the same pairs in both.")
-        found = {
-            name: paired_difference(pairs[name], before[name], dependence, shares=name == "accuracy")
-            for name in ("accuracy", "margin")
-        }
-    return pd.DataFrame(found).T[["value", "low", "high"]]
+        change = pairs.change_from(before)
+        estimates = [change.delta_accuracy, change.delta_margin]
+    return pd.DataFrame(estimates, ["accuracy", "margin"]).replace([-np.inf, np.inf], np.nan)
+
+
+def _pairs(trials: pd.DataFrame, argument: str) -> Sample:
+    if "condition" in trials and len(conditions := trials["condition"].unique()) > 1:
+        raise InputError(
+            f"`{argument}` mixes the conditions {', '.join(map(str, conditions))}. "
+            f"Score one at a time, as in {argument}.query(\"condition == 'intact'\")."
+        )
+    return pairs_of(trials)

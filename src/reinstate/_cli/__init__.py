@@ -10,9 +10,12 @@ from typing import Annotated
 
 import typer
 
-from reinstate._cli import bench, extend, looking, series, studies, tasks, trace
-from reinstate._cli.output import INVOCATION, tell
+from reinstate._cli import adding, bench, looking, studies
+from reinstate._cli.output import INVOCATION
 from reinstate._errors import InputError
+from reinstate._progress import tell
+
+_ONE_TEXT = ("--text", "--fit", "--booksort")
 
 app = typer.Typer(
     help="Can a language model tell which of two passages came first, and which attention head recovers that?",
@@ -21,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (studies, extend, trace, tasks, series, looking, bench):
+for _module in (studies, adding, looking, bench):
     for _command in _module.COMMANDS:
         app.command()(_command)
 
@@ -42,9 +45,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
+        _refuse_a_second_text()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
             app(list(INVOCATION), prog_name="reinstate")
     except InputError as error:
         tell(f"Error: {error}")
         sys.exit(2)
+
+
+def _refuse_a_second_text() -> None:
+    """A flag that is given twice takes its last value. For a text, that would look as if both had been used."""
+    flags = [word.partition("=")[0] for word in INVOCATION]
+    if repeated := [flag for flag in _ONE_TEXT if flags.count(flag) > 1]:
+        raise InputError(f"{repeated[0]} is given more than once, and takes one text. Run the command once for each.")

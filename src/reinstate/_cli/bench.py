@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from reinstate._cli.options import Given, Json, with_settings
-from reinstate._study.settings import resolve
+from reinstate._run.flags import Given, Json, with_settings
+from reinstate._run.settings import resolve
 
 
 @with_settings("dtype", "device")
@@ -24,7 +24,7 @@ def bench(
 ) -> None:
     """Time the engine beside plain transformers, on random weights."""
     settings, resources = resolve(given)
-    from reinstate._bench import measure
+    from reinstate._tools.bench import measure
 
     found = measure(shape, context, trials, resources.device, settings.dtype, gpu_memory)
     print(json.dumps(found, indent=2) if as_json else _described(found))

@@ -1,4 +1,4 @@
-"""Commands that show what is there, and load no weights."""
+"""Commands that add no step to a run."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,13 @@ from typing import Annotated
 
 import typer
 
-from reinstate._cli.options import Folder, Given, Json, MovedModel, with_model, with_settings
-from reinstate._cli.output import write_report
+from reinstate._cli.output import paragraph, write_report
+from reinstate._progress import tell
+from reinstate._run import traces
+from reinstate._run.flags import Folder, Given, Heads, Json, MovedModel, opened, with_model, with_settings
+from reinstate._run.settings import resolve
+
+_ONE_PROCESS = ("device", "gpu_memory", "trust_remote_code")
 
 
 def report(
@@ -35,10 +40,106 @@ def prompt(
     model: MovedModel = None,
 ) -> None:
     """Print one trial as the model saw it."""
-    from reinstate._study.prompts import trial_prompt
+    from reinstate._tools.prompt import trial_prompt
 
     shown, tokens = trial_prompt(folder, trial, with_model(given, model))
     print(json.dumps(tokens) if as_json else shown)
 
 
-COMMANDS = (report, text, prompt)
+@with_settings("alphas", "max_tokens", "encoding", *_ONE_PROCESS)
+def generate(
+    given: Given,
+    folder: Folder,
+    ask: Annotated[str, typer.Option(metavar="TEXT", help="The question that follows the text.", show_default=False)],
+    text: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The text to read. By default, the test document.")
+    ] = None,
+    heads: Heads = None,
+    max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = 64,
+    as_json: Json = False,
+    model: MovedModel = None,
+) -> None:
+    """Generate a greedy reply with the temporal direction scaled, by default removed, beside the unedited one."""
+    alphas, run = resolve({"alphas": (0,)} | given)[0].alphas, opened(folder)
+    from reinstate._tools.generate import Request, generate
+
+    result = generate(run, Request(ask, text, heads or (), alphas, max_new_tokens), with_model(given, model))
+    read = result["document"]
+    if read["words"] < read["uncut_words"]:
+        tell(f"{read['name']} was cut from {read['uncut_words']:,} to {read['words']:,} {read['unit']}.")
+    if as_json:
+        print(json.dumps(result, ensure_ascii=False, indent=2))
+        return
+    print(f"Unedited:\n{result['unedited']}")
+    for reply in result["edited"]:
+        same = " (the same text)" if reply["text"] == result["unedited"] else ""
+        print(f"\n{', '.join(result['heads'])} at α = {reply['alpha']:g}{same}:\n{reply['text']}")
+
+
+@with_settings("encoding", *_ONE_PROCESS)
+def trace(
+    given: Given,
+    folder: Folder,
+    text: Annotated[str, typer.Option(metavar="FILE", help="The document: a file or a built-in text.")],
+    quotes: Annotated[
+        list[str] | None, typer.Option("--quote", metavar="TEXT", help="Text to trace. Repeat the flag for more.")
+    ] = None,
+    ask: Annotated[str | None, typer.Option(metavar="TEXT", help="A question, whose answer is traced.")] = None,
+    heads: Annotated[
+        list[str] | None,
+        typer.Option("--head", help="A head, as L8H11. Repeat the flag to pool. By default, those that reinstate."),
+    ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, help="Cut the text so that its prompts have at most this many.")
+    ] = None,
+    max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest answer.")] = 128,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A folder for the page and its JSON, or the page's name. By default, DIR/traces."),
+    ] = None,
+    as_json: Json = False,
+    model: MovedModel = None,
+) -> None:
+    """Show which passage the head retrieves while the model reads a quote or answers a question."""
+    from reinstate._text import load_source
+    from reinstate._tools.trace.request import Request, checked_texts, chosen_heads
+    from reinstate._tools.trace.saving import check_out, save
+
+    quotes, ask = checked_texts(quotes or [], ask)
+    run = opened(folder)
+    heads, notes = chosen_heads(run, heads or [])
+    if out is not None:
+        check_out(out)
+    document = load_source(text, encoding=given.get("encoding"))
+    request = Request(document, quotes, ask, heads, max_tokens, max_new_tokens, notes)
+    from reinstate._tools.trace import running  # torch takes seconds to load, so the checks come first
+
+    found = running.trace(run, request, with_model(given, model))
+    try:
+        saved = save(found, folder, out)
+    finally:  # neither a full disk nor a closed pipe may lose the result
+        if as_json:
+            print(json.dumps(found["entries"], allow_nan=False))
+        else:
+            _print_trace(found)
+    for note in found["notes"]:
+        tell(note)
+    (tell if as_json else print)(f"Saved: {saved}")
+
+
+def _print_trace(found: traces.Trace) -> None:
+    paragraph(traces.heading(found))
+    for entry in found["entries"]:
+        print()
+        paragraph(f"“{entry['text'].strip()}”")
+        if not entry["clear_source"]:
+            paragraph(f"{traces.NO_SOURCE}. The most attended passage has {entry['passages'][0]['mass']:.0%}.", "  ")
+            continue
+        for passage in entry["passages"]:
+            paragraph(f"{traces.source_line(passage, found['document'])}:", "  ")
+            paragraph(passage["text"], "    ")
+        paragraph(traces.time_line(entry, found["document"]), "  ")
+    print()
+
+
+COMMANDS = (report, text, prompt, trace, generate)

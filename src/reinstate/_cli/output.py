@@ -5,22 +5,22 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from reinstate import _report
+from reinstate._errors import InputError
+from reinstate._progress import tell
+
 if TYPE_CHECKING:
-    from reinstate._study.study import Study
+    from reinstate._run.folder import RunFolder
 
 INVOCATION: list[str] = []
 
 
 def command_line() -> str:
     return shlex.join(["reinstate", *INVOCATION]).encode(errors="backslashreplace").decode()
-
-
-def tell(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def paragraph(text: str, indent: str = "") -> None:
@@ -37,24 +37,31 @@ def resumable() -> Iterator[None]:
         raise
 
 
-@contextmanager
-def concluding(opened: AbstractContextManager["Study"], report: bool = False) -> Iterator["Study"]:
-    """Afterwards prints the verdict, and writes the report if it is wanted or an older one is there."""
-    with resumable(), opened as study:
-        yield study
-    path = study.folder.path
-    _verdict(path)
-    print(f"\nRun folder: {path}")
-    if report or study.folder.has("report.html"):
-        write_report([path], None, optional=True)
+def conclude(run: "RunFolder", report: bool = False) -> None:
+    """Prints the findings, and writes the report if it is wanted or an older one is there."""
+    from reinstate._experiments.summary import findings, missing_steps
+
+    print(run.manifest.model.name)
+    for finding in findings(run):
+        if finding.verdict != "not_run":
+            print(f"\n{finding.question}")
+            paragraph(finding.text, "  ")
+    if run.manifest.notes:
+        print("\nNotes")
+        for note in run.manifest.notes:
+            paragraph(note, "  ")
+    if missing := missing_steps(run):
+        print("\nSteps that have not run")
+        for description, command in missing.items():
+            print(f"  {description}: {command}")
+    print(f"\nRun folder: {run.path}")
+    if report or run.has("report.html"):
+        write_report([run.path], None, optional=True)
     else:
-        print(f"For a report: reinstate report {shlex.quote(str(path))}")
+        print(f"For a report: reinstate report {shlex.quote(str(run.path))}")
 
 
 def write_report(folders: list[Path], out: Path | None, optional: bool = False) -> None:
-    from reinstate import _report
-    from reinstate._errors import InputError
-
     try:
         print(f"Report: {_report.write_report(folders, out)}")
     except ModuleNotFoundError as error:
@@ -63,25 +70,3 @@ def write_report(folders: list[Path], out: Path | None, optional: bool = False) 
         if not optional:
             raise InputError(message) from error
         tell(message)
-
-
-def _verdict(path: Path) -> None:
-    from reinstate._results import findings
-    from reinstate._store import RunFolder
-    from reinstate._study.commands import missing_steps
-
-    folder = RunFolder(path)
-    manifest, summary = folder.manifest, folder.json("summary") or {}
-    print(manifest["model"]["name"])
-    for finding in findings(summary):
-        if finding.verdict != "not_run":
-            print(f"\n{finding.question}")
-            paragraph(finding.text, "  ")
-    if manifest["notes"]:
-        print("\nNotes")
-        for note in manifest["notes"]:
-            paragraph(note, "  ")
-    if missing := missing_steps(manifest, summary, path):
-        print("\nSteps that have not run")
-        for description, command in missing.items():
-            print(f"  {description}: {command}")

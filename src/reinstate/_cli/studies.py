@@ -1,24 +1,43 @@
 """Commands that start a run."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reinstate._cli.options import COMMON, LOCALISATION, Given, Out, StudyFile, with_settings
-from reinstate._cli.output import command_line, concluding, paragraph, tell
+from reinstate._cli.output import command_line, conclude, paragraph, resumable, write_report
 from reinstate._errors import InputError
-from reinstate._study.settings import read_study_file, resolve
+from reinstate._experiments import STEPS, STUDY_STEPS
+from reinstate._progress import tell
+from reinstate._run.flags import RESOURCES, Given, with_settings
+from reinstate._run.settings import checked_steps, read_study_file, resolve
 
+if TYPE_CHECKING:
+    from reinstate._runner.plan import Plan
+
+LOCALISATION = ("preset", "fit", "heldout", "text", "max_tokens", "max_words", "segment_words", "segments", "pairs")
+COMMON = ("dtype", "encoding", "seed", "chat", *RESOURCES)
+_OF_ONE_STEP = tuple(dict.fromkeys(name for step in STUDY_STEPS for name in STEPS[step].inputs))
+
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. By default, runs/MODEL-PRESET.")]
+StudyFile = Annotated[Path | None, typer.Argument(metavar="STUDY.toml", help="A file of settings; flags override it.")]
+Models = Annotated[
+    list[str] | None,
+    typer.Option("--model", help="A hub name[@revision] or a folder. Repeat the flag for a series of checkpoints."),
+]
+Lengths = Annotated[
+    list[int] | None,
+    typer.Option("--max-tokens", help="Cut each text to this. Repeat the flag for a series of context lengths."),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the files, and state the memory and work needed.")]
 
 
-@with_settings(
-    "model", *LOCALISATION, "steps", "shuffle_blocks", "alphas", "random_directions", "controls", "sweep_pairs", *COMMON
-)
+@with_settings("model", *LOCALISATION, "steps", "shuffle_blocks", *_OF_ONE_STEP, *COMMON)
 def run(given: Given, study_file: StudyFile = None, out: Out = None, dry_run: DryRun = False) -> None:
     """Run the whole study, then write the report. Bare, it runs `quick` on SmolLM2-135M-Instruct."""
-    _carry_out(_over_file(study_file, given), out, dry_run, report=True)
+    from_file, notes = read_study_file(study_file)
+    _carry_out(from_file | given, out, dry_run, notes, report=True)
 
 
 @with_settings("model", "text", "booksort", "pairs", "segment_words", "max_tokens", *COMMON)
@@ -52,21 +71,21 @@ def localize(given: Given, study_file: StudyFile = None, out: Out = None, dry_ru
 
     In a folder that holds the trained model's run, --no-rope and --random-init are added beside it.
     """
-    from reinstate._store import RunFolder
+    from reinstate._run.folder import RunFolder
 
-    given = _over_file(study_file, given) | {"steps": ["localize", "attention"]}
+    from_file, notes = read_study_file(study_file)
+    given = from_file | given | {"steps": ["localize", "attention"]}
     variants = [name for name in ("no_rope", "random_init") if given.get(name)]
-    if len(variants) == 1 and out is not None and (folder := RunFolder(out)).has("heads.parquet"):
-        stored = folder.manifest["settings"]
-        if not (stored["no_rope"] or stored["random_init"]):
-            given |= {variants[0]: False, "steps": variants}
-    _carry_out(given, out, dry_run)
+    localised = out and RunFolder(out).has("manifest.json", "heads.parquet") and RunFolder(out).manifest
+    if len(variants) == 1 and localised and not localised.settings.variant:
+        given |= {variants[0]: False, "steps": variants}
+    _carry_out(given, out, dry_run, notes)
 
 
 @with_settings("preset", "model", "trust_remote_code")
 def fetch(given: Given, study_file: StudyFile = None) -> None:
     """Download the model and texts of a run, for a node with no network."""
-    settings, resources = resolve(_over_file(study_file, given))
+    settings, resources = resolve(read_study_file(study_file)[0] | given)
     from reinstate._models.spec import describe
     from reinstate._text import fetch_source
 
@@ -74,12 +93,56 @@ def fetch(given: Given, study_file: StudyFile = None) -> None:
     for source in (settings.fit, *settings.heldout, settings.text):
         if source and (path := fetch_source(source)):
             print(f"{source}: {path}")
-    place = spec.fetch() or "built in code"
-    print(f"{settings.model}: {place}")
+    print(f"{settings.model}: {spec.fetch() or 'built in code'}")
 
 
-def _over_file(study_file: Path | None, given: Given) -> Given:
-    return (read_study_file(study_file) if study_file else {}) | given
+@with_settings(*(name for name in LOCALISATION if name != "max_tokens"), "steps", *COMMON)
+def series(
+    given: Given,
+    study_file: StudyFile = None,
+    models: Models = None,
+    lengths: Lengths = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Holds a run folder for each.")] = Path("runs/series"),
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check every run, and state the work needed.")] = False,
+) -> None:
+    """Localise at each of several checkpoints or context lengths, and plot TRS and the top head along them."""
+    from reinstate._report.files import check_page
+    from reinstate._report.lineup import shortfall
+    from reinstate._tools.series import members_of, plan_all
+
+    from_file, notes = read_study_file(study_file)
+    from_file.pop("steps", None)  # as for `localize`
+    members, page = members_of(from_file | given, models or [], lengths or [], out), out / "report.html"
+    check_page(page, named_by_user=False)
+    plans = plan_all(members, notes)
+    from reinstate._experiments.running import carry_out
+
+    flags = [flag for planned in plans if lengths and (flag := shortfall(planned.manifest))]
+    for flag in flags:
+        tell(f"Warning: {flag}")
+    for number, planned in enumerate(plans, 1):
+        tell(f"Run {number} of {len(plans)}: {planned.folder.path}")
+        if dry_run:
+            _forecast(planned)
+            continue
+        with resumable():
+            carry_out(planned, command_line())
+    if not dry_run:
+        _print_results(list(members), flags)
+        write_report(list(members), page, optional=True)
+
+
+def _print_results(folders: Sequence[Path], flags: Sequence[str]) -> None:
+    from reinstate._report.comparison import heads_overview
+    from reinstate._report.lineup import Lineup
+
+    table = heads_overview(Lineup.of(folders))
+    rows = [table.columns, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for line in ("", table.caption, *flags):
+        paragraph(line)
 
 
 def _refuse_quickly(given: Given) -> None:
@@ -87,24 +150,33 @@ def _refuse_quickly(given: Given) -> None:
     from reinstate._text import is_builtin, read_document
 
     settings = resolve(given)[0]
+    checked_steps(settings.steps, STUDY_STEPS)
     for source in (settings.text, settings.fit, *settings.heldout):
         if source and source != "nouns" and not is_builtin(source) and not Path(source).expanduser().is_file():
             read_document(source)
 
 
-def _carry_out(given: Given, out: Path | None, dry_run: bool, report: bool = False) -> None:
+def _carry_out(given: Given, out: Path | None, dry_run: bool, notes: Sequence[str] = (), report: bool = False) -> None:
     _refuse_quickly(given)
-    from reinstate._study import forecast, opening, steps
+    from reinstate._experiments.running import carry_out
+    from reinstate._runner.plan import plan
 
-    planned = opening.plan(given, out)
+    planned = plan(STEPS, given, out, notes)
     if dry_run:
-        for line in forecast.forecast(planned):
-            paragraph(line)
+        _forecast(planned)
         return
     for note in planned.stimuli.notes:
         tell(note)
-    with concluding(opening.starting(planned, command_line()), report) as study:
-        steps.run_plan(study, planned.stimuli)
+    with resumable():
+        run = carry_out(planned, command_line())
+    conclude(run, report)
 
 
-COMMANDS = (run, sort, localize, fetch)
+def _forecast(planned: "Plan") -> None:
+    from reinstate._runner.forecast import forecast
+
+    for line in forecast(planned):
+        paragraph(line)
+
+
+COMMANDS = (run, sort, localize, series, fetch)

@@ -42,7 +42,7 @@ def cut_to_fit(
         if words < 1:
             raise InputError(
                 f"{limit:,} tokens leave no room for any of {document.name!r} beside the question. "
-                "Raise --max-tokens, or shorten --segment-words."
+                "Raise --max-tokens (max_tokens= in Python)."
             )
         document = cut_at_sentence(document, min(words, len(document) - 1))
 

@@ -2,13 +2,16 @@
 
 import base64
 import json
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from reinstate._report.run import Run
-from reinstate._report.sections.lag import even_share
+from reinstate._experiments.lag.figures import even_share
+from reinstate._experiments.lag.results import lag
+from reinstate._experiments.localize.results import localization
+from reinstate._run.folder import RunFolder
 
 MOST_POINTS = 3_000_000  # at a byte each, and a third more as text, these take 4 MB of the page
 _PHASES = ("encoding", "retrieval")
@@ -16,32 +19,32 @@ _SCORES = ["head", "tau_enc", "tau_ret", "trs", "attention_mass", "significant",
 _SWEPT = ["estimated_delta_margin", "delta_margin", "delta_accuracy"]
 
 
-def explorer_data(run: Run) -> dict[str, Any] | None:
-    if run.heads is None:
+def explorer_data(run: RunFolder) -> dict[str, Any] | None:
+    if not localization(run):
         return None
-    scores = run.heads[_SCORES]
-    if (sweep := run.folder.table("sweep")) is not None:
+    scores = run.table("heads")[_SCORES]
+    if (sweep := run.table_if_any("sweep")) is not None:
         scores = scores.merge(sweep[["head", *_SWEPT]], on="head", how="left")
     return {
         "scores": {column: _plain(scores[column]) for column in scores},
-        "even_share": even_share(run) if run.summary["lag"] else None,
+        "even_share": even_share(run, by_lag) if (by_lag := lag(run)) else None,
         "projections": _projections(run, len(scores)),
         "attention": _attention(run),
     }
 
 
-def _projections(run: Run, heads: int) -> dict[str, Any] | None:
+def _projections(run: RunFolder, heads: int) -> dict[str, Any] | None:
     """Every head's projection of one held-out document, in 256 steps between its own extremes."""
-    directions, document = run.folder.directions(), next(iter(run.recorded_heldout()), None)
-    if directions is None or document is None:
+    if not (run.recorded_heldout() and run.has("directions.safetensors")):
         return None
+    document = run.recorded_heldout()[0]
     position = run.positions(document)
-    stride = -(-len(_PHASES) * heads * len(position) // MOST_POINTS)
+    stride = math.ceil(len(_PHASES) * heads * len(position) / MOST_POINTS)
     kept = np.argsort(position)[::stride]
-    found = {"document": document, "unit": run.unit(document), "position": position[kept].tolist()}
+    found = {"document": document, "unit": run.manifest.unit(document), "position": position[kept].tolist()}
     for phase in _PHASES:
         parts = run.vectors(document, phase)
-        along = [np.einsum("slhd,lhd->lhs", part, directions["retrieval"], dtype=np.float64) for part in parts]
+        along = [np.einsum("slhd,lhd->lhs", part, run.directions["retrieval"], dtype=np.float64) for part in parts]
         found[phase] = _in_bytes(np.concatenate(along, axis=2).reshape(heads, -1)[:, kept])
     return found | {"segments": len(position)}
 
@@ -55,11 +58,11 @@ def _in_bytes(values: np.ndarray) -> dict[str, Any]:
     return limits | {"steps": base64.b64encode(steps.tobytes()).decode()}
 
 
-def _attention(run: Run) -> dict[str, Any]:
-    profiles, cells = run.folder.table("attention"), run.folder.table("attention_map")
+def _attention(run: RunFolder) -> dict[str, Any]:
+    profiles, cells = run.table_if_any("attention"), run.table_if_any("attention_map")
     if profiles is None or cells is None:
         return {}
-    heads, unit = {}, run.unit(*profiles["document"].unique())
+    heads, unit = {}, run.manifest.unit(*profiles["document"].unique())
     for head, rows in cells.groupby("head"):
         grid = rows.pivot(index="source_position", columns="attended_position", values="mass")
         mass = json.loads(grid.to_json(orient="values", double_precision=5))
@@ -69,9 +72,9 @@ def _attention(run: Run) -> dict[str, Any]:
             "mass": mass,
             "unit": unit,
         }
-    if lag := run.summary["lag"]:
-        for profile in (lag["mass"]["top"], *lag["mass"]["leading"]):
-            heads[profile["head"]]["by_lag"] = [[point["lag"], point["value"]] for point in profile["by_lag"]]
+    if result := lag(run):
+        for profile in (result.mass.top, *result.mass.leading):
+            heads[profile.head]["by_lag"] = [[point.lag, point.value] for point in profile.by_lag]
     return heads
 
 

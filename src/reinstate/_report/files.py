@@ -6,16 +6,30 @@ added or edited is never replaced or deleted.
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from reinstate._atomic import write_atomically
 from reinstate._errors import InputError
-from reinstate._report.export import export
-from reinstate._report.html import SIGNATURE, render_page
-from reinstate._report.parts import Page
+from reinstate._figures.export import export
+from reinstate._report.html import SIGNATURE, Page, render_page
+from reinstate._run.folder import RunFolder
 
 RECORD = ".written.json"
+
+
+def page_path(folders: Sequence[Path], out: Path | None) -> Path:
+    """Where the page of these runs goes. In a run's folder, report.html is that run's own."""
+    default = Path(folders[0]) / "report.html" if len(folders) == 1 else Path("report.html")
+    if len(folders) > 1 and RunFolder(".").exists:
+        default = Path("comparison.html")
+    path = Path(out or default)
+    is_own = [Path(folder).resolve() for folder in folders] == [path.parent.resolve()]
+    if path.name == "report.html" and RunFolder(path.parent).exists and not is_own:
+        raise InputError(f"{path} is kept for the report of the run in that folder. Give --out another name.")
+    check_page(path, named_by_user=out is not None)
+    return path
 
 
 def check_page(path: Path, *, named_by_user: bool) -> None:

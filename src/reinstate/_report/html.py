@@ -1,20 +1,32 @@
 """Fill the templates. A page holds its own styles, scripts and figures, and asks for nothing else."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from reinstate._report.export import FORMATS, printable
-from reinstate._report.parts import Figure, Page, Table
+from reinstate._figures.export import FORMATS, printable
+from reinstate._figures.parts import Figure, Section, Table
 
 SIGNATURE = '<meta name="generator" content="reinstate">'
 VERDICTS = {"yes": "Yes", "no": "No", "unclear": "Unclear", "untested": "Not testable", "not_run": "Not run"}
 
 # Anchored in a tag, which a user's text can never open.
 _SVG_IDS = re.compile(r'<(?:clipPath|linearGradient) id="|<[^<>]* (?:fill|clip-path)="url\(#')
+
+
+class Page(NamedTuple):
+    template: str
+    title: str
+    sections: Sequence[Section]
+    values: dict[str, Any]  # whatever else the template shows
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [part for section in self.sections for part in section.parts if isinstance(part, Figure)]
 
 
 def render(template: str, **values: Any) -> str:

@@ -1,39 +1,72 @@
-"""The page of one run: findings, then the sections, then how to repeat it."""
+"""The page of one run: findings, each experiment's sections, and then how the run was made."""
 
+import json
+from collections.abc import Iterator
+
+from reinstate._experiments import modules
+from reinstate._experiments.behaviour.results import main_condition, main_result
+from reinstate._experiments.summary import findings, missing_steps
+from reinstate._figures.parts import Table
+from reinstate._figures.wording import count
 from reinstate._report.explorer import explorer_data
-from reinstate._report.parts import Page
-from reinstate._report.provenance import provenance_tables
-from reinstate._report.run import Run
-from reinstate._report.sections import SECTIONS
-from reinstate._report.trace import trace_section
-from reinstate._results import findings
-from reinstate._results.wording import count, main_condition
-from reinstate._study.commands import missing_steps
+from reinstate._report.html import Page
+from reinstate._report.published import published_sections
+from reinstate._report.traces import trace_section
+from reinstate._run.folder import RunFolder
+from reinstate._run.manifest import Manifest
 
-_TESTED_ON: dict[str | None, str] = {"intact": "test", "shuffled": "shuffled"}
+_ROLES = {"fit": "fitting", "heldout": "held out", "shuffled": "test, shuffled"}
+_SETTINGS = "Those that started the run. Later commands may have added steps and edits."
 
 
-def run_page(run: Run) -> Page:
+def run_page(run: RunFolder) -> Page:
+    manifest = run.manifest
     values = {
-        "facts": _facts(run),
-        "findings": findings(run.summary),
+        "facts": list(_facts(run)),
+        "findings": findings(run),
         "explorer": explorer_data(run),
-        "traces": trace_section(run.folder),
-        "missing": missing_steps(run.manifest, run.summary, run.folder.path),
-        "notes": run.manifest.get("notes", []),
-        "provenance": provenance_tables(run),
-        "commands": run.manifest.get("commands", []),
+        "traces": trace_section(run),
+        "missing": missing_steps(run),
+        "notes": manifest.notes,
+        "provenance": [
+            _documents(manifest),
+            Table("Model and settings", ("Setting", "Value"), list(settings_as_text(manifest).items()), _SETTINGS),
+            Table("Library versions", ("Library", "Version"), list(manifest.versions.items()), folded=True),
+        ],
+        "commands": manifest.commands,
     }
-    return Page("run.html", run.name, [section for build in SECTIONS if (section := build(run))], values)
+    sections = [section for figures in modules("figures") for section in figures.sections(run)]
+    return Page("run.html", manifest.title, [*published_sections(run), *sections], values)
 
 
-def _facts(run: Run) -> list[str]:
-    layers, heads = run.shape
-    facts = [f"{count(layers, 'layer')} of {count(heads, 'head')}"] if layers and heads else []
-    for name in run.documents_with(_TESTED_ON.get(main_condition(run.summary), "")):
-        tokens = run.documents[name].get("tokens")
-        facts.append(f"tested on {name}" + (f" ({count(tokens, 'token')})" if tokens else ""))
-    for role, noun in (("excerpt", "excerpt"), ("heldout", "held-out document")):
-        if names := run.documents_with(role):
-            facts.append(count(len(names), noun))
-    return facts
+def settings_as_text(manifest: Manifest) -> dict[str, str]:
+    values = {f"model.{key}": value for key, value in manifest.model.model_dump().items()} | dict(manifest.settings)
+    return {
+        key: each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for key, each in values.items()
+    }
+
+
+def _facts(run: RunFolder) -> Iterator[str]:
+    manifest = run.manifest
+    yield f"{count(manifest.model.layers, 'layer')} of {count(manifest.model.heads, 'head')}"
+    for name in manifest.names("test" if main_condition(run) == "intact" else "shuffled") if main_result(run) else ():
+        yield f"tested on {name} ({count(manifest.documents[name].tokens, 'token')})"
+    for noun, names in (("excerpt", manifest.names("excerpt")), ("held-out document", manifest.names("heldout"))):
+        if names:
+            yield count(len(names), noun)
+
+
+def _documents(manifest: Manifest) -> Table:
+    excerpts = [manifest.documents[name] for name in manifest.names("excerpt")]
+    rows = [
+        (name, _ROLES.get(each.role, each.role), f"{each.words:,} {each.unit}", f"{each.tokens:,}", each.sha256[:12])
+        for name, each in manifest.documents.items()
+    ]
+    if len(excerpts) > 3:  # Book-SORT has hundreds
+        words, tokens = _range([each.words for each in excerpts]), _range([each.tokens for each in excerpts])
+        rows = [(f"{len(excerpts):,} excerpts", "test", f"{words} {manifest.unit()}", tokens, "in manifest.json")]
+    return Table("Documents", ("Document", "Role", "Length", "Tokens", "SHA-256"), rows)
+
+
+def _range(sizes: list[int]) -> str:
+    return " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))

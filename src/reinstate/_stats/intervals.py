@@ -1,6 +1,6 @@
 """Means, shares, paired differences and slopes of dependent items, each with a 95% interval."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,41 +9,55 @@ from scipy.stats import rankdata
 
 from reinstate._stats.dependence import Dependence
 
-Estimate = dict[str, Any]  # "value", "low" and "high"; a limit is None where the data set none
-
 ERROR_RATE = 0.05
 RESOLUTION = 1e-4  # log probabilities differ by this much through fp32 rounding alone
+CHANCE = 0.5  # every question has two options
 
 
-def estimate(value: float, low: float, high: float) -> Estimate:
-    limits = {"value": value, "low": low, "high": high}
-    return {key: float(number) if np.isfinite(number) else None for key, number in limits.items()}
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% limits, which are infinite where the data set none."""
+
+    value: float
+    low: float = -np.inf
+    high: float = np.inf
+
+    def above(self, level: float = 0) -> bool:
+        return bool(self.low > level)
+
+    def below(self, level: float = 0) -> bool:
+        return bool(self.high < level)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trend(Estimate):
+    p: float  # two-sided
 
 
 def mean_interval(values: ArrayLike, dependence: Dependence, *, resolution: float = RESOLUTION) -> Estimate:
     """The mean of a continuous quantity [items], such as a margin. It is never surer than ± `resolution`."""
-    return estimate(*mean_limits(np.asarray(values)[:, None], dependence, resolution=resolution)[:, 0])
+    return Estimate(*mean_limits(np.asarray(values)[:, None], dependence, resolution=resolution)[:, 0])
 
 
 def share_interval(scores: ArrayLike, dependence: Dependence) -> Estimate:
     """The mean of scores [items] from 0 to 1, such as an accuracy."""
-    return estimate(*bounded_limits(np.asarray(scores)[:, None], dependence, lowest=0)[:, 0])
+    return Estimate(*bounded_limits(np.asarray(scores)[:, None], dependence, lowest=0)[:, 0])
 
 
 def paired_difference(after: ArrayLike, before: ArrayLike, dependence: Dependence, *, shares: bool) -> Estimate:
     """The mean of after - before, each [items]. `shares` says that both are scores from 0 to 1."""
     differences = np.asarray(after, dtype=np.float64) - np.asarray(before, dtype=np.float64)
     if shares:
-        return estimate(*bounded_limits(differences[:, None], dependence, lowest=-1)[:, 0])
+        return Estimate(*bounded_limits(differences[:, None], dependence, lowest=-1)[:, 0])
     return mean_interval(differences, dependence)
 
 
 def difference_of_independent(first: Estimate, second: Estimate) -> Estimate:
     """first - second, for estimates from separate items: Newcombe's sum of the squared distances to their limits."""
-    value = first["value"] - second["value"]
-    down = np.hypot(first["value"] - first["low"], second["high"] - second["value"])
-    up = np.hypot(first["high"] - first["value"], second["value"] - second["low"])
-    return estimate(value, value - down, value + up)
+    value = first.value - second.value
+    down = np.hypot(first.value - first.low, second.high - second.value)
+    up = np.hypot(first.high - first.value, second.value - second.low)
+    return Estimate(value, value - down, value + up)
 
 
 def mean_limits(
@@ -63,7 +77,7 @@ def bounded_limits(
 ) -> np.ndarray:
     """As `mean_limits`, for shares (`lowest` is 0) or differences of shares (-1).
 
-    A few imagined items at each end of the range keep the interval honest when all the real ones agree. For
+    Pseudo-counts are added at each end of the range, so that an accuracy of 1 has an interval too. For
     independent items of 0 or 1 this is the Agresti-Coull interval, and Bonett and Price's for their differences.
     """
     mean, variance, design_effect = _moments(values, dependence)
@@ -73,25 +87,25 @@ def bounded_limits(
     z, middle, reach = ndtri(quantile), (1 + lowest) / 2, (1 - lowest) / 2
     # Korn and Graubard's effective size: smaller for dependence, and for a design effect that is itself unsure.
     doubt = stdtrit(dependence.freedom, quantile) / stdtrit(max(len(values) - 1, 1), quantile)
-    real, imagined = len(values) / design_effect / doubt**2, z**2 / (2 * reach)
-    total = real + imagined
-    centre = (real * mean + imagined * middle) / total
-    squares = real * (variance + (mean - centre) ** 2) + imagined * (reach**2 + (middle - centre) ** 2)
+    real, pseudo = len(values) / design_effect / doubt**2, z**2 / (2 * reach)
+    total = real + pseudo
+    centre = (real * mean + pseudo * middle) / total
+    squares = real * (variance + (mean - centre) ** 2) + pseudo * (reach**2 + (middle - centre) ** 2)
     half = z * np.sqrt(squares) / total
     return np.stack([mean, np.clip(centre - half, lowest, mean), np.clip(centre + half, mean, 1)])
 
 
-def slope_test(scores: ArrayLike, predictor: ArrayLike, dependence: Dependence) -> Estimate | None:
-    """The least-squares slope of scores from 0 to 1, with its two-sided `p`; None if the predictor does not vary."""
+def slope_test(scores: ArrayLike, predictor: ArrayLike, dependence: Dependence) -> Trend | None:
+    """The least-squares slope of scores from 0 to 1; None if the predictor does not vary."""
     score, along = np.asarray(scores, dtype=np.float64), np.asarray(predictor, dtype=np.float64)
     if len(score) < 3 or np.ptp(along) == 0:
         return None
     terms = (along - along.mean()) * (score - score.mean()) / along.var()  # the slope is their mean
-    # Where all scores agree, two contrary items at the predictor's ends might still have turned up.
+    # Where all scores agree the variance is 0, so allow at least for one differing item at each end.
     resolution = np.ptp(along) / (len(score) * along.var())
     slope = mean_interval(terms, dependence, resolution=resolution)
-    error = (slope["high"] - slope["value"]) / stdtrit(dependence.freedom, 1 - ERROR_RATE / 2)
-    return slope | {"p": float(2 * stdtr(dependence.freedom, -abs(slope["value"]) / error))}
+    error = (slope.high - slope.value) / stdtrit(dependence.freedom, 1 - ERROR_RATE / 2)
+    return Trend(slope.value, slope.low, slope.high, p=2 * stdtr(dependence.freedom, -abs(slope.value) / error))
 
 
 def rank_agreement(first: ArrayLike, second: ArrayLike) -> float | None:

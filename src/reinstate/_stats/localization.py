@@ -8,7 +8,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ import pandas as pd
 from reinstate._errors import InputError
 from reinstate._heads import head_names
 from reinstate._seeds import stream
-from reinstate._stats.dominance import dominance, reinstatement_score
+from reinstate._stats.dominance import Dominance, dominance, reinstatement_score
 from reinstate._stats.heldout import NO_DOCUMENTS, HeldOut, Representations, check_representations, reduce_document
 from reinstate._stats.intervals import rank_agreement
 from reinstate._stats.kendall import kendall_tau, permutation_thresholds
@@ -28,11 +27,23 @@ MASS_RATIO = 5  # a reinstating head puts at least this many times the uniform s
 _TESTED = ("tau_enc", "tau_ret", "tau_document")
 
 
+class LocalizationInfo(Dominance):
+    """localization.json: what concerns all heads together."""
+
+    heads: int
+    segments: list[int]  # in each held-out document
+    permutations: int
+    thresholds: dict[str, float]
+    significant_heads: list[str]  # highest TRS first
+    reinstating_heads: list[str]
+    ridge_agreement: dict[str, float | None]  # by phase
+
+
 @dataclass(frozen=True)
 class Localization:
     heads: pd.DataFrame  # heads.parquet
     directions: dict[str, np.ndarray]  # "encoding" and "retrieval": fp32 [layers, heads, head_dim], unit length
-    info: dict[str, Any]  # localization.json
+    info: LocalizationInfo
 
 
 def localize(fit: Representations, heldout: Iterable[Representations], seed: int) -> Localization:
@@ -48,19 +59,19 @@ def localize(fit: Representations, heldout: Iterable[Representations], seed: int
         raise InputError(NO_DOCUMENTS)
     thresholds = _thresholds(documents, stream(seed, "localize permutations"))
     heads = _heads_table(documents, thresholds, shape[0], shape[1])
-    info = {
-        "heads": len(heads),
-        "segments": [len(document.position) for document in documents],
-        "permutations": PERMUTATIONS,
-        "thresholds": thresholds,
-        "significant_heads": _names_by_score(heads, "significant"),
-        "reinstating_heads": _names_by_score(heads, "reinstates"),
-        **dominance(heads, documents, stream(seed, "localize resamples")),
-        "ridge_agreement": {
+    info = LocalizationInfo(
+        heads=len(heads),
+        segments=[len(document.position) for document in documents],
+        permutations=PERMUTATIONS,
+        thresholds=thresholds,
+        significant_heads=_names_by_score(heads, "significant"),
+        reinstating_heads=_names_by_score(heads, "reinstates"),
+        ridge_agreement={
             "encoding": rank_agreement(heads["tau_enc_own"], heads["ridge_enc"]),
             "retrieval": rank_agreement(heads["tau_ret"], heads["ridge_ret"]),
         },
-    }
+        **dict(dominance(heads, documents, stream(seed, "localize resamples"))),
+    )
     return Localization(heads, {"encoding": encoding.direction, "retrieval": retrieval.direction}, info)
 
 

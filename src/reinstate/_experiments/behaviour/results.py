@@ -1,0 +1,214 @@
+"""How well the unedited model orders the pairs."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from reinstate._figures.wording import NOT_RUN, PROMISING, Answer, Finding, change, count, negligible, number
+from reinstate._run.folder import RunFolder, per_run
+from reinstate._stats.intervals import CHANCE, Estimate, Trend
+from reinstate._stats.sample import Answering, Bin, Sample, correctness, pairs_of
+
+THIRDS = ("early", "middle", "late")
+_LITTLE_PROBABILITY = 0.5
+_BIASED = 0.8  # from this share of answers with one label, the bias is pointed out
+
+
+class Accuracies(BaseModel):
+    pairs: int
+    accuracy: Estimate
+    trial_accuracy: Estimate
+    position_baseline: Estimate  # of knowing where just one segment stood
+
+
+class AtDistance(Accuracies, Bin):
+    pass
+
+
+class AtDistanceAndPosition(AtDistance):
+    position: str  # the third of the text that holds the pair's midpoint
+
+
+class SameHalf(Accuracies):
+    trend: Trend | None
+
+
+class Condition(Accuracies, Answering):
+    documents: int
+    trend: Trend | None
+    minus_baseline: Estimate
+    same_half: SameHalf | None
+    by_distance: list[AtDistance]
+    by_distance_and_position: list[AtDistanceAndPosition]
+    document_gain: Estimate | None  # without a document: accuracy with the text minus accuracy without
+
+
+@per_run
+def pairs_by_condition(run: RunFolder) -> dict[str, Sample]:
+    trials = run.table_if_any("trials")
+    return {} if trials is None else {str(name): pairs_of(rows) for name, rows in trials.groupby("condition")}
+
+
+@per_run
+def conditions(run: RunFolder) -> dict[str, Condition]:
+    samples = pairs_by_condition(run)
+    gain = (
+        _document_gain(samples["intact"], samples["no_document"]) if {"intact", "no_document"} <= set(samples) else None
+    )
+    return {
+        name: _condition(samples[name], gain if name == "no_document" else None)
+        for name in ("intact", "shuffled", "no_document")
+        if name in samples
+    }
+
+
+def main_condition(run: RunFolder) -> str:
+    """The intact text, or the shuffled one in a run that has no other."""
+    return "shuffled" if "shuffled" in conditions(run) and "intact" not in conditions(run) else "intact"
+
+
+def main_result(run: RunFolder) -> Condition | None:
+    return conditions(run).get(main_condition(run))
+
+
+def summary(run: RunFolder) -> dict[str, Any]:
+    found = conditions(run)
+    return {
+        "accuracy": found["intact"].accuracy.value if "intact" in found else None,
+        "behaviour": dict.fromkeys(("intact", "shuffled", "no_document")) | found if found else None,
+    }
+
+
+def findings(run: RunFolder) -> list[Finding]:
+    return [
+        Finding("ordering", "Can the model order passages?", *_ordering(run), "Orders passages"),
+        Finding("distance", "Is there a distance effect?", *_distance(run), "Distance effect"),
+        Finding("shuffling", "Does it survive shuffling?", *_shuffling(run), "Survives shuffling"),
+        Finding("no_document", "Can the model order the passages without the text?", *_no_document(run)),
+    ]
+
+
+def _condition(pairs: Sample, document_gain: Estimate | None) -> Condition:
+    # Where each segment's middle stands, from 0 to 1.
+    earlier, later = (
+        (pairs[column] + pairs["segment_words"] / 2) / pairs["document_words"]
+        for column in ("position_earlier", "position_later")
+    )
+    pairs = pairs.assign(
+        # The baseline knows where one segment stood, either at random, and calls it first if that is the first half.
+        baseline=(correctness(0.5 - earlier) + correctness(later - 0.5)) / 2,
+        third=np.minimum(3 * (earlier + later) / 2, 2).astype(int),
+    )
+    half, bins = pairs.where(pairs["baseline"] == 0.5), list(pairs.by_distance())
+    return Condition(
+        **dict(pairs.answering()) | dict(_accuracies(pairs)),
+        documents=pairs.rows["document"].nunique(),
+        trend=pairs.trend("accuracy"),
+        minus_baseline=pairs.difference("accuracy", "baseline"),
+        same_half=SameHalf(**dict(_accuracies(half)), trend=half.trend("accuracy")) if len(half) else None,
+        by_distance=[AtDistance(**dict(edges), **dict(_accuracies(part))) for edges, part in bins],
+        by_distance_and_position=[
+            AtDistanceAndPosition(
+                **dict(edges), **dict(_accuracies(part.where(part["third"] == k))), position=THIRDS[k]
+            )
+            for edges, part in bins
+            for k in np.unique(part["third"])
+        ],
+        document_gain=document_gain,
+    )
+
+
+def _accuracies(pairs: Sample) -> Accuracies:
+    return Accuracies(
+        pairs=len(pairs),
+        accuracy=pairs.share("accuracy"),
+        trial_accuracy=pairs.share("trial_accuracy"),
+        position_baseline=pairs.share("baseline"),
+    )
+
+
+def _document_gain(intact: Sample, without: Sample) -> Estimate:
+    """The same pairs were asked in the same order, under other numbers."""
+    return without.assign(with_text=intact["accuracy"]).difference("with_text", "accuracy")
+
+
+def _ordering(run: RunFolder) -> Answer:
+    if not (result := main_result(run)):
+        return NOT_RUN
+    verdict, reading = _against_chance(result.accuracy)
+    where = " of the shuffled text" if main_condition(run) == "shuffled" else ""
+    text = f"Accuracy on {count(result.pairs, 'pair')}{where} is {number(result.accuracy)}, {reading}."
+    return verdict, f"{text} {how_it_answers(result)}"
+
+
+def how_it_answers(result: Answering) -> str:
+    remarks = [f"Accuracy per trial is {number(result.trial_accuracy)}"]
+    share_a = result.share_a.value
+    if max(share_a, 1 - share_a) >= _BIASED:
+        label, share = ("A", share_a) if share_a > CHANCE else ("B", 1 - share_a)
+        remarks.append(f"the model answers {label} in {share:.0%} of trials")
+    if (held := result.label_probability.value) < _LITTLE_PROBABILITY:
+        amount = f"only {held:.0%}" if held >= 0.01 else "under 1%"
+        remarks.append(f"the two labels hold {amount} of the probability, so it may not be answering the question")
+    return f"{'; '.join(remarks)}."
+
+
+def _distance(run: RunFolder) -> Answer:
+    if not (result := main_result(run)):
+        return NOT_RUN
+    subject = "On the shuffled text, accuracy" if main_condition(run) == "shuffled" else "Accuracy"
+    verdict, text = _trend(result.trend, subject)
+    if verdict == "yes":
+        text += (
+            f" Knowing where just one segment stood would give a rise too, and an accuracy of "
+            f"{result.position_baseline.value:.2f}; the model differs from that by {change(result.minus_baseline)}."
+        )
+    return verdict, text
+
+
+def _shuffling(run: RunFolder) -> Answer:
+    if not (result := conditions(run).get("shuffled")):
+        return NOT_RUN
+    verdict, text = _trend(result.trend, f"On the shuffled text, accuracy is {number(result.accuracy)} and")
+    intact = conditions(run).get("intact")
+    if not intact or (intact.trend and intact.trend.above()):
+        return verdict, text
+    if verdict == "yes":
+        return verdict, f"{text} The intact text showed no clear rise."
+    return "untested", f"The intact text showed no clear rise with distance that could survive. {text}"
+
+
+def _no_document(run: RunFolder) -> Answer:
+    if not (result := conditions(run).get("no_document")):
+        return NOT_RUN
+    verdict, reading = _against_chance(result.accuracy)
+    text = f"Without the text, accuracy is {number(result.accuracy)}, {reading}"
+    text += ": the model recalls it from training, or the passages give their order away." if verdict == "yes" else "."
+    if result.document_gain:
+        text += f" Reading the text changes accuracy by {change(result.document_gain)}."
+    return verdict, text
+
+
+def _against_chance(accuracy: Estimate) -> Answer:
+    if accuracy.above(CHANCE):
+        return "yes", "above chance"
+    if accuracy.below(CHANCE):
+        return "no", "below chance: the model prefers the wrong order"
+    if negligible(accuracy, CHANCE):
+        return "no", "at chance"
+    if accuracy.value >= PROMISING:
+        return "unclear", "not clearly above chance on this many pairs"
+    return "unclear", "at chance as far as this many pairs can tell"
+
+
+def _trend(trend: Trend | None, subject: str) -> Answer:
+    if trend is None:
+        return "untested", f"{subject} has no trend to test: there are too few pairs or distances."
+    p = "p < 0.001" if trend.p < 0.001 else f"p = {trend.p:.3f}"
+    slope = f"{change(trend)} with each doubling, {p}"
+    if trend.above():
+        return "yes", f"{subject} rises with distance: {slope}."
+    if trend.below():
+        return "no", f"{subject} falls with distance: {slope}."
+    return "unclear", f"{subject} shows no clear trend with distance: {slope}."

@@ -1,0 +1,5 @@
+"""How does the model compare with people? It is asked their pairs. The behaviour's figure shows both."""
+
+from reinstate._run.steps import Step
+
+STEPS = (Step("humans", "", reads=("test",), files=("humans.parquet", "humans.json"), extends=True, in_study=False),)

@@ -1,0 +1,114 @@
+"""Where the leading heads attend in one held-out document: by lag from the source, and part by part."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from reinstate._api.memory import Memory
+from reinstate._experiments.lag.results import LAGS
+from reinstate._experiments.localize.measure import mean_over_slots, record, trials_on
+from reinstate._prompts.question import Passage
+from reinstate._prompts.sort import Wording, questions_of
+from reinstate._run.folder import Arrays
+from reinstate._runner.job import Job
+from reinstate._runner.study import Study
+from reinstate._seeds import stream
+from reinstate._text import Document
+
+_TOP, _CONTROLS = 16, 8
+_PARTS = 24
+_AT_ONCE = 48  # trials; each holds a row as long as the document for every head
+
+
+def attention(study: Study) -> None:
+    ranked = study.ranked_heads()["head"].tolist()
+    top = min(_TOP, math.ceil(len(ranked) / 2))  # a small model still keeps some heads as controls
+    controls = stream(study.settings.seed, "control heads").permutation(ranked[top:])[:_CONTROLS].tolist()
+    heads = pd.DataFrame({"head": ranked[:top] + controls, "role": ["top"] * top + ["control"] * len(controls)})
+    names = study.manifest.names("heldout")
+    # The last shuffled one: in running text, neighbours are alike in topic and not only in time.
+    name = ([name for name in names if name.endswith("-shuffled")] or names)[-1]
+    record(study, [name])  # if its representations were deleted
+    document, trials, words = study.document(name), trials_on(study, name), study.settings.segment_words
+    arguments = {"wording": study.wording, "heads": heads["head"].tolist(), "words": words}
+    job = Job(f"attention {arguments['heads']}", study.source(document), _observe, trials, arguments, 1.2)
+    with study.all_of("Following attention", job) as [result]:
+        by_part, by_lag = (mean_over_slots(result[key], trials) for key in ("by_part", "by_lag"))
+        study.write_table("attention_map", _map_table(by_part, trials, heads, len(document), words))
+        similarity = _similarity(study, name, heads, result["values"])
+        study.write_table("attention", _lag_table(by_lag, similarity, trials, heads).assign(document=name))
+
+
+def _observe(memory: Memory, trials: pd.DataFrame, wording: Wording, heads: list[str], words: int) -> Arrays:
+    """by_lag and by_part: [trials, slots, heads, lags or parts]; values: [trials, lags, heads, D]."""
+    document = memory.document
+    assert document is not None
+    starts = trials[["position_a", "position_b"]].to_numpy()[..., None] + LAGS * words  # [trials, slots, lags]
+    inside = (starts >= 0) & (starts + words <= len(document))
+    starts = starts.clip(0, len(document) - words)
+    first, last = _tokens(memory, document, starts, starts + words)
+    edges = _part_edges(len(document))
+    borders = np.append(_tokens(memory, document, edges[:-1], edges[1:])[0], len(memory.token_offsets))
+    questions, by_lag, by_part = questions_of(trials, document, wording), [], []
+    for start in range(0, len(questions), _AT_ONCE):
+        for row, found in enumerate(memory.attention(questions[start : start + _AT_ONCE], heads, ["a", "b"]), start):
+            weights = found.weights.numpy()  # [slots, heads, tokens]
+            by_lag.append(
+                [
+                    [weights[slot, :, a:b].sum(-1) for a, b in zip(first[row, slot], last[row, slot], strict=True)]
+                    for slot in (0, 1)
+                ]
+            )
+            by_part.append(np.add.reduceat(weights, borders[:-1], -1) * (np.diff(borders) > 0))
+    values = memory.values([Passage(document, start, start + words) for start in starts[:, 0].flat], heads)
+    return {
+        "by_lag": np.where(inside[..., None], np.array(by_lag), np.nan).swapaxes(2, 3).astype(np.float32),
+        "by_part": np.array(by_part, dtype=np.float32),
+        "values": values.unflatten(0, (len(trials), -1)).numpy(),
+    }
+
+
+def _tokens(memory: Memory, document: Document, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    offsets = memory.token_offsets
+    return (
+        np.searchsorted(offsets[:, 1], document.word_starts[starts], "right"),
+        np.searchsorted(offsets[:, 0], document.word_ends[stops - 1], "left"),
+    )
+
+
+def _part_edges(words: int) -> np.ndarray:
+    return np.linspace(0, words, min(_PARTS, words) + 1).round().astype(int)
+
+
+def _similarity(study: Study, name: str, heads: pd.DataFrame, values: np.ndarray) -> np.ndarray:
+    """[segments, heads, lags]: the cosine of centred R_ret with each neighbour's centred R_enc."""
+    retrieval = np.stack([study.head_vectors(name, "retrieval", head) for head in heads["head"]], 1, dtype=np.float64)
+    retrieval -= retrieval.mean(0)
+    encoding = values - values[:, LAGS.tolist().index(0)].mean(0, dtype=np.float64)
+    lengths = np.linalg.norm(retrieval, axis=-1)[..., None] * np.linalg.norm(encoding, axis=-1).swapaxes(1, 2)
+    return np.einsum("shd,slhd->shl", retrieval, encoding) / np.maximum(lengths, 1e-30)
+
+
+def _lag_table(mass: np.ndarray, similarity: np.ndarray, trials: pd.DataFrame, heads: pd.DataFrame) -> pd.DataFrame:
+    head, segment, lag = np.nonzero(np.isfinite(mass).swapaxes(0, 1))
+    return heads.iloc[head].assign(
+        segment=segment,
+        position=trials["position_a"].to_numpy()[segment],
+        lag=LAGS[lag],
+        mass=mass[segment, head, lag].astype(np.float64),
+        similarity=similarity[segment, head, lag],
+    )
+
+
+def _map_table(mass: np.ndarray, trials: pd.DataFrame, heads: pd.DataFrame, length: int, words: int) -> pd.DataFrame:
+    """mass: [segments, heads, parts]."""
+    edges = _part_edges(length)
+    middles = (edges[:-1] + edges[1:]) / 2
+    home = np.searchsorted(edges, trials["position_a"].to_numpy() + words // 2, "right") - 1
+    sources = np.unique(home)
+    means = np.stack([mass[home == part].mean(0, dtype=np.float64) for part in sources], 1)  # [heads, sources, parts]
+    head, source, part = np.indices(means.shape).reshape(3, -1)
+    return heads.iloc[head].assign(
+        source_position=middles[sources[source]], attended_position=middles[part], mass=means.ravel()
+    )

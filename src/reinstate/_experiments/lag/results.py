@@ -1,0 +1,181 @@
+"""Attention and similarity by signed lag from the source, for the leading heads beside the control heads.
+
+Contiguity and forward asymmetry are contrasts among the lags of one segment. docs/experiments.md defines them.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from reinstate._experiments.localize.results import top_head
+from reinstate._figures.wording import Answer, Finding, count, precise
+from reinstate._run.folder import RunFolder, per_run
+from reinstate._stats.dependence import Dependence
+from reinstate._stats.intervals import Estimate, mean_limits
+
+LAGS = np.arange(-5, 6)
+
+_FAR = (4, 5)
+_RESOLUTION = 1e-6  # fp32 rounding of a share of attention or a cosine
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtLag(Estimate):
+    lag: int
+
+
+class Profile(BaseModel):
+    contiguity: Estimate
+    asymmetry: Estimate
+    # A head that attends a token or two off its match spills into lag ±1, and cannot reach lag ±2.
+    contiguity_at_2: Estimate
+    asymmetry_at_2: Estimate
+    by_lag: list[AtLag]
+
+
+class HeadProfile(Profile):
+    head: str
+
+
+class Profiles(BaseModel):
+    top: HeadProfile
+    leading: list[HeadProfile]
+    controls: Profile | None
+    top_minus_controls: Profile | None
+
+
+class Lag(BaseModel):
+    document: str
+    segments: int
+    segment_words: int
+    control_heads: list[str]
+    mass: Profiles
+    similarity: Profiles
+
+
+@per_run
+def lag(run: RunFolder) -> Lag | None:
+    table, top, words = run.table_if_any("attention"), top_head(run), run.manifest.settings.segment_words
+    if table is None or top is None:
+        return None
+    # Only segments that have every lag, so that the text's two ends cannot tilt a curve.
+    lags_held = table[table["head"] == top].groupby("position").size()
+    positions = lags_held.index[lags_held == len(LAGS)].to_numpy()
+    if len(positions) < 2:
+        return None
+    roles, dependence = table.drop_duplicates("head").set_index("head")["role"], lag_dependence(positions, words)
+    controls = list(roles.index[roles == "control"])
+    cells = table.set_index(["head", "position", "lag"]).reindex(
+        pd.MultiIndex.from_product([roles.index, positions, LAGS])
+    )
+
+    def profiles(measure: str) -> Profiles:
+        values = dict(
+            zip(roles.index, cells[measure].to_numpy(np.float64).reshape(len(roles), -1, len(LAGS)), strict=True)
+        )
+        leading = {
+            head: HeadProfile(**dict(profile(values[head], dependence)), head=head)
+            for head in roles.index[roles == "top"]
+        }
+        control = np.mean([values[head] for head in controls], axis=0) if controls else None
+        return Profiles(
+            top=leading.pop(top),
+            leading=list(leading.values()),
+            controls=None if control is None else profile(control, dependence),
+            top_minus_controls=None if control is None else profile(values[top] - control, dependence),
+        )
+
+    return Lag(
+        document=table["document"].iloc[0],
+        segments=len(positions),
+        segment_words=words,
+        control_heads=controls,
+        mass=profiles("mass"),
+        similarity=profiles("similarity"),
+    )
+
+
+def lag_dependence(positions: np.ndarray, segment_words: int) -> Dependence:
+    """Links the segments that have any passage in common among their lags."""
+    return Dependence.of_segments(positions, len(LAGS) * segment_words)
+
+
+def profile(values: np.ndarray, dependence: Dependence) -> Profile:
+    """values: [segments, lags]. Neither the source nor any straight gradient along the text moves an effect."""
+
+    def effect(weights: np.ndarray) -> Estimate:
+        return Estimate(*mean_limits(values @ weights[:, None], dependence, resolution=_RESOLUTION)[:, 0])
+
+    def contiguity(*near: int) -> Estimate:
+        return effect(_either_way(near) - _either_way(_FAR))
+
+    def asymmetry(*near: int) -> Estimate:
+        return effect(2 * np.sign(LAGS) * (_either_way(near) - _either_way(_FAR) * np.mean(near) / np.mean(_FAR)))
+
+    curve = mean_limits(values, dependence, resolution=_RESOLUTION).T
+    return Profile(
+        contiguity=contiguity(1, 2),
+        asymmetry=asymmetry(1, 2),
+        contiguity_at_2=contiguity(2),
+        asymmetry_at_2=asymmetry(2),
+        by_lag=[AtLag(*limits, lag=at) for at, limits in zip(LAGS.tolist(), curve, strict=True)],
+    )
+
+
+def _either_way(distances: tuple[int, ...]) -> np.ndarray:
+    """[lags]: the weights of the mean at these distances on both sides."""
+    return np.isin(np.abs(LAGS), distances) / (2 * len(distances))
+
+
+def summary(run: RunFolder) -> dict[str, Any]:
+    return {"lag": lag(run)}
+
+
+def findings(run: RunFolder) -> list[Finding]:
+    if not (result := lag(run)):
+        return []
+    mass, versus, similarity = result.mass.top, result.mass.top_minus_controls, result.similarity.top
+    verdict, reading = _reading(
+        result, mass.contiguity, mass.contiguity_at_2, versus.contiguity_at_2 if versus else None
+    )
+    text = (
+        f"On {count(result.segments, 'segment')}, the attention of {mass.head} to a passage near the source, minus "
+        f"that to a far one, is {precise(mass.contiguity)}. {reading} For the similarity of R_ret to R_enc the same "
+        f"difference is {precise(similarity.contiguity)}"
+    )
+    text += ", as any clock would give." if similarity.contiguity.above() else "."
+    contiguity = Finding("contiguity", "Does the top head also attend to the source's neighbours?", verdict, text)
+    verdict, reading = _reading(result, mass.asymmetry, mass.asymmetry_at_2, versus.asymmetry_at_2 if versus else None)
+    text = (
+        f"The attention of {mass.head} just after the source, minus that just before it and net of any steady "
+        f"gradient, is {precise(mass.asymmetry)}. {reading} "
+        f"For the similarity of R_ret to R_enc the same difference is {precise(similarity.asymmetry)}."
+    )
+    return [contiguity, Finding("asymmetry", "Does it favour what came next, as people do?", verdict, text)]
+
+
+def _reading(result: Lag, near: Estimate, at_2: Estimate, beyond_controls: Estimate | None) -> Answer:
+    """A yes needs the effect at lag 2, where spill from the source cannot reach, and more of it than the controls."""
+    if near.below():
+        return "no", "That is the opposite of what people show."
+    if not near.above():
+        if near.below(next(point.value for point in result.mass.top.by_lag if point.lag == 0) / 1000):
+            return "no", "Any effect is under a thousandth of its attention to the source."
+        return "unclear", "That is no clear effect."
+    if not at_2.above():
+        return "unclear", (
+            "It shows clearly only beside the source, as it would for a head that merely attends a token or two "
+            f"beside its match: at lag 2 it is {precise(at_2)}."
+        )
+    text, controls = f"It holds at lag 2, {precise(at_2)}", count(len(result.control_heads), "control head")
+    if beyond_controls is None:
+        return "unclear", f"{text}, but there is no control head to compare with."
+    if beyond_controls.above():
+        return "yes", f"{text}, where it exceeds that of {controls} by {precise(beyond_controls)}."
+    return (
+        "unclear",
+        f"{text}, but does not clearly exceed that of {controls}: the difference is {precise(beyond_controls)}.",
+    )

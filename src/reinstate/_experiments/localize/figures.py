@@ -1,0 +1,92 @@
+"""Every head's scores."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from reinstate._experiments.localize.results import localization
+from reinstate._experiments.localize.top_head import top_head_section
+from reinstate._figures import charts, maps
+from reinstate._figures.parts import Figure, Section, Table
+from reinstate._figures.wording import count, share
+from reinstate._run.folder import RunFolder
+from reinstate._stats.localization import MASS_RATIO, LocalizationInfo
+
+_LISTED = 10
+_PLACE = ["head", "layer", "index"]
+
+
+def sections(run: RunFolder) -> Iterator[Section]:
+    if info := localization(run):
+        heads = run.table("heads").assign(tip=lambda heads: heads["head"])
+        hint = "Point at a head to name it, and click it for its own plots."
+        parts = (hint, _maps(heads, info), _scatter(heads, info), _table(run.ranked_heads()), _ridge(heads, info))
+        yield Section("heads", "Which heads carry order", parts)
+        yield top_head_section(run, info)
+
+
+def _maps(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
+    top = info.top.head
+    panels = [
+        maps.head_map(heads, "tau_enc", "Order at encoding", "Kendall's τ", 1, top),
+        maps.head_map(heads, "tau_ret", "Order at retrieval", "Kendall's τ", 1, top),
+        maps.head_map(heads, "trs", "Reinstatement score", "TRS", maps.colour_limit(heads["trs"], 0.2), top),
+    ]
+    caption = (
+        "Kendall's τ between a segment's true position and its projection on the head's retrieval direction, averaged "
+        f"over {count(len(info.segments), 'held-out document')}. TRS is the size of the two τs' product, with the "
+        f"sign of the smaller. Chance is 0, the palest colour. The ring marks {top}."
+    )
+    data = heads[[*_PLACE, "tau_enc", "tau_ret", "trs"]]
+    return Figure("head-maps", "Order in every head", caption, data, charts.side_by_side(panels, color="independent"))
+
+
+def _scatter(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
+    rows, top, uniform = maps.with_standing(heads), info.top.head, float(heads["uniform_mass"].iloc[0])
+    taus = maps.tau_layers(rows, info.thresholds, top, heads[["tau_enc", "tau_ret"]])
+    x, y = charts.quantity("trs", "TRS"), charts.quantity("attention_mass", "Share of attention on the source")
+    attention = [*charts.level(uniform, "uniform"), *charts.level(0, "chance", "x"), *maps.head_points(rows, x, y, top)]
+    panels = [charts.panel("Order in both phases", taus, 290, 290), charts.panel("Attention", attention, 290, 290)]
+    caption = (
+        "A head is significant if it passes both dotted thresholds, which come from a permutation test over all heads "
+        f"together. It reinstates if it also gives the segment's source {MASS_RATIO} times the uniform share of "
+        "attention, and what it draws from the document is itself ordered."
+    )
+    thresholds = {f"{key}_threshold": value for key, value in info.thresholds.items()}
+    scores = ["tau_enc", "tau_ret", "trs", "tau_document", "attention_mass", "uniform_mass"]
+    data = heads[[*_PLACE, *scores, "significant", "reinstates"]].assign(**thresholds)
+    return Figure("head-scores", "Encoding against retrieval", caption, data, charts.side_by_side(panels))
+
+
+def _table(heads: pd.DataFrame) -> Table:
+    rows = [
+        [
+            row["head"],
+            *(f"{row[key]:z.2f}" for key in ("trs", "tau_enc", "tau_ret", "tau_document")),
+            share(row["attention_mass"]),
+            *("yes" if row[key] else "no" for key in ("significant", "reinstates")),
+        ]
+        for row in heads.head(_LISTED).to_dict("records")
+    ]
+    scores = ("TRS", maps.TAU_ENC, maps.TAU_RET, "τ from the document", "Attention on the source")
+    caption = f"Uniform attention would put {share(heads['uniform_mass'].iloc[0])} on the source."
+    return Table("The leading heads", ("Head", *scores, "Significant", "Reinstates"), rows, caption)
+
+
+def _ridge(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
+    phases = {"encoding": ("tau_enc_own", "ridge_enc"), "retrieval": ("tau_ret", "ridge_ret")}
+    scores, rows, panels = [name for pair in phases.values() for name in pair], maps.with_standing(heads), []
+    for phase, (own, ridge) in phases.items():
+        x = maps.tau_axis(own, f"τ along the {phase} direction", heads[scores])
+        y = maps.tau_axis(ridge, "τ of a ridge probe", heads[scores])
+        chance = [*charts.level(0, "chance"), *charts.level(0, channel="x")]
+        marks = [*maps.head_points(rows, x, y, info.top.head), *chance]
+        panels.append(
+            charts.panel(phase.capitalize(), marks, 250, 250, maps.agreement_note(info.ridge_agreement[phase]))
+        )
+    caption = (
+        "A direction is the first principal component, fitted in its own phase with no knowledge of position. A ridge "
+        "probe is trained on position, so it also finds order that is not a head's largest source of variance."
+    )
+    data = heads[[*_PLACE, *scores]]
+    return Figure("ridge-probes", "Cross-check with ridge probes", caption, data, charts.side_by_side(panels))

@@ -1,0 +1,97 @@
+"""Which heads carry order, and whether one stands out."""
+
+from typing import Any
+
+from reinstate._figures.wording import (
+    NOT_RUN,
+    Answer,
+    Finding,
+    Verdict,
+    capitalised,
+    count,
+    name_heads,
+    number,
+    share,
+    share_with_interval,
+)
+from reinstate._run.folder import RunFolder, per_run
+from reinstate._stats.dominance import DOMINANT_RATIO, DOMINANT_SHARE
+from reinstate._stats.localization import LocalizationInfo
+
+WEAK_SCORE = 0.1  # a TRS whose whole interval lies below this is called absent
+
+
+@per_run
+def localization(run: RunFolder) -> LocalizationInfo | None:
+    return run.record("localization", LocalizationInfo) if run.has("localization.json", "heads.parquet") else None
+
+
+def top_head(run: RunFolder) -> str | None:
+    return info.top.head if (info := localization(run)) else None
+
+
+def summary(run: RunFolder) -> dict[str, Any]:
+    info = localization(run)
+    return {
+        "top_head": info and info.top.head,
+        "top_trs": info and info.top.trs.value,
+        "significant": info and info.top.significant,
+        "reinstates": info and info.top.reinstates,
+        "dominant": info and info.dominant,
+        "attention_mass": info and info.top.attention_mass.value,
+        "localization": info,
+    }
+
+
+def findings(run: RunFolder) -> list[Finding]:
+    return [
+        Finding("reinstatement", "Is there a reinstatement head?", *_reinstatement(run), "Reinstatement head"),
+        Finding("dominance", "Does one head dominate?", *_dominance(run), "One dominates"),
+    ]
+
+
+def _reinstatement(run: RunFolder) -> Answer:
+    if not (info := localization(run)):
+        return NOT_RUN
+    top, reinstating, significant = info.top, info.reinstating_heads, len(info.significant_heads)
+    scores = (
+        f"{top.head}, has TRS {number(top.trs, level=0)} and puts {share_with_interval(top.attention_mass)} of its "
+        f"attention on the source, where uniform attention would put {share(top.uniform_mass)}"
+    )
+    verdict: Verdict = "unclear"
+    if reinstating:
+        verdict = "yes"
+        opening = (
+            f"{name_heads(reinstating)} {'reinstates' if len(reinstating) == 1 else 'reinstate'} temporal context, "
+            f"of {count(significant, 'significant head')} among {info.heads:,}"
+        )
+        scores += "" if top.reinstates else ", but does not pass the tests of reinstatement"
+    elif significant:
+        opening = (
+            f"{significant:,} of {count(info.heads, 'head')} {'carries' if significant == 1 else 'carry'} order in "
+            "both phases, but none was shown to draw it from the segment's source in the document"
+        )
+    else:
+        verdict = "no" if top.trs.below(WEAK_SCORE) else "unclear"
+        opening = f"none of {count(info.heads, 'head')} passes the permutation test, which can miss a weak one"
+    if changes := run.manifest.settings.changes:
+        opening = f"With {' and '.join(changes)}, {opening}"
+    return verdict, f"{capitalised(opening)}. The top head, {scores}."
+
+
+def _dominance(run: RunFolder) -> Answer:
+    if not (info := localization(run)):
+        return NOT_RUN
+    text = f"{info.top.head} has TRS {number(info.top.trs, level=0)}"
+    if info.runner_up:
+        text += f" against {info.runner_up.trs:z.2f} for {info.runner_up.head}"
+    text += f", and stays first in {info.first_share:.1%} of resamples."
+    if info.dominant:
+        return "yes", text
+    if not info.reinstating_heads:
+        return "untested", f"No head was shown to reinstate, so none can be called dominant. {text}"
+    if not info.top.reinstates:
+        return "no", f"{text} It was not shown to reinstate."
+    if info.ratio is not None and info.ratio < DOMINANT_RATIO:
+        return "no", f"{text} A dominant head scores at least {DOMINANT_RATIO} times the next."
+    return "unclear", f"{text} A dominant head stays first in {DOMINANT_SHARE:.0%}."

@@ -1,0 +1,142 @@
+"""The trained model beside itself with RoPE off, and with random weights."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from reinstate._experiments.localize.results import WEAK_SCORE, localization
+from reinstate._experiments.origin import FOLDERS
+from reinstate._figures.wording import NOT_RUN, Answer, Finding, count, number
+from reinstate._run.folder import RunFolder, per_run
+from reinstate._seeds import stream
+from reinstate._stats.dominance import Scores, scores_of_one_head
+from reinstate._stats.intervals import Estimate
+from reinstate._stats.probes import project
+
+
+class OriginalHead(BaseModel):
+    """The trained model's top head with RoPE off, along its old direction and along a refitted one."""
+
+    head: str
+    frozen: Scores | None
+    refitted: Scores
+
+
+class Overview(Scores):
+    """One model's localisation. The scores are its top head's."""
+
+    top_head: str
+    attention_mass: Estimate
+    significant_heads: int
+    reinstating_heads: int
+    dominant: bool
+    thresholds: dict[str, float]
+    original_head: OriginalHead | None = None
+
+
+def folders(run: RunFolder) -> dict[str, RunFolder]:
+    """The runs that have been localised, as "trained", "no_rope" and "random_init"."""
+    variant = run.manifest.settings.variant
+    repeats = {name: RunFolder(run.path / folder) for name, folder in FOLDERS.items()}
+    every = {variant: run} if variant else {"trained": run, **repeats}
+    return {name: each for name, each in every.items() if each.exists and localization(each)}
+
+
+@per_run
+def overviews(run: RunFolder) -> dict[str, Overview]:
+    runs = folders(run)
+    found = {
+        name: Overview(
+            **dict(info.top),
+            top_head=info.top.head,
+            significant_heads=len(info.significant_heads),
+            reinstating_heads=len(info.reinstating_heads),
+            dominant=info.dominant,
+            thresholds=info.thresholds,
+        )
+        for name, each in runs.items()
+        if (info := localization(each))
+    }
+    if {"trained", "no_rope"} <= set(found):
+        found["no_rope"].original_head = _original_head(run, runs["no_rope"])
+    return found
+
+
+def summary(run: RunFolder) -> dict[str, Any]:
+    found = overviews(run)
+    return {"origin": dict.fromkeys(("trained", *FOLDERS)) | found if set(found) & set(FOLDERS) else None}
+
+
+def findings(run: RunFolder) -> list[Finding]:
+    found = overviews(run)
+    random = _any_code(found.get("random_init"), "With random weights", found.get("trained"))
+    return [
+        Finding("no_rope", "Is the code there without RoPE?", *_without_rope(run)),
+        Finding("random_init", "Is the code there before training?", *random),
+    ]
+
+
+def _original_head(trained: RunFolder, no_rope: RunFolder) -> OriginalHead:
+    head, documents = trained.top_head, no_rope.manifest.names("heldout")
+    if no_rope.recorded_heldout() != documents or not all(
+        run.has("directions.safetensors") for run in (trained, no_rope)
+    ):
+        row = no_rope.table("heads").set_index("head").loc[head]
+        return OriginalHead(
+            head=head, frozen=None, refitted=Scores(**{key: Estimate(row[key]) for key in Scores.model_fields})
+        )
+
+    def along(direction: np.ndarray) -> Scores:
+        projected = []
+        for name in documents:
+            phases = (no_rope.head_vectors(name, phase, head)[:, None, None] for phase in ("encoding", "retrieval"))
+            projections = np.stack([project(vectors, direction[None, None])[0] for vectors in phases])
+            projected.append((projections, no_rope.positions(name)))
+        return scores_of_one_head(projected, stream(trained.manifest.settings.seed, "localize resamples"))
+
+    return OriginalHead(head=head, frozen=along(trained.direction(head)), refitted=along(no_rope.direction(head)))
+
+
+def _without_rope(run: RunFolder) -> Answer:
+    result, trained, info = overviews(run).get("no_rope"), overviews(run).get("trained"), localization(run)
+    if not (result and result.original_head and trained and info):
+        return _any_code(result, "With RoPE off", None)
+    original = result.original_head
+    measured = {name: each for name, each in (("frozen", original.frozen), ("refitted", original.refitted)) if each}
+    parts = [
+        f"τ {_score(scores.tau_enc)} at encoding and {_score(scores.tau_ret)} at retrieval along its {name} direction"
+        for name, scores in measured.items()
+    ]
+    text = (
+        f"With RoPE off, {original.head} has {', and '.join(parts)}. "
+        f"With RoPE it has {trained.tau_enc.value:z.2f} and {trained.tau_ret.value:z.2f}"
+    )
+    if not info.top.significant:
+        return "untested", f"{text}, which is not significant, so there was no code to lose."
+
+    def passes(tau: Estimate, key: str) -> bool:
+        """Either direction may pass, so each is held to the threshold that allows for a search over heads."""
+        return tau.value > result.thresholds[key] and tau.above()
+
+    if any(passes(scores.tau_enc, "tau_enc") and passes(scores.tau_ret, "tau_ret") for scores in measured.values()):
+        return "yes", f"{text}."
+    gone = all(scores.trs.below(min(WEAK_SCORE, trained.trs.low)) for scores in measured.values())
+    return "no" if gone else "unclear", f"{text}."
+
+
+def _any_code(result: Overview | None, opening: str, trained: Overview | None) -> Answer:
+    if not result:
+        return NOT_RUN
+    significant = result.significant_heads
+    text = (
+        f"{opening}, {count(significant, 'head')} {'is' if significant == 1 else 'are'} significant and the best TRS "
+        f"is {_score(result.trs)}."
+    )
+    if trained:
+        text += f" The original model has {trained.significant_heads:,}, and a best TRS of {_score(trained.trs)}."
+    return "yes" if significant else "no" if result.trs.below(WEAK_SCORE) else "unclear", text
+
+
+def _score(estimate: Estimate) -> str:
+    return number(estimate, level=0)

@@ -1,0 +1,1 @@
+"""What findings, figures and tables are made of. Nothing here names an experiment."""

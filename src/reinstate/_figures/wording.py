@@ -1,0 +1,88 @@
+"""A finding, and the phrases that all findings share."""
+
+import math
+from typing import Literal, NamedTuple
+
+from reinstate._stats.intervals import CHANCE, Estimate
+
+Verdict = Literal["yes", "no", "unclear", "untested", "not_run"]
+Answer = tuple[Verdict, str]
+
+NOT_RUN: Answer = ("not_run", "This step has not run.")
+PROMISING = 0.65  # an accuracy this high whose interval holds chance is put down to too few pairs
+NEGLIGIBLE = 0.05  # an effect on accuracy is called absent only when its whole interval lies within this
+
+
+class Finding(NamedTuple):
+    """`untested` means that the step ran but could not answer the question; `unclear`, that the data allow both."""
+
+    key: str
+    question: str
+    verdict: Verdict
+    text: str
+    heading: str = ""  # only the main questions have one: they come first, and are the columns of a comparison
+
+
+def negligible(estimate: Estimate, level: float = 0) -> bool:
+    return estimate.above(level - NEGLIGIBLE) and estimate.below(level + NEGLIGIBLE)
+
+
+def number(estimate: Estimate, *, signed: bool = False, level: float | None = None) -> str:
+    """Such as "0.68 (95% CI 0.63 to 0.73)", with more digits where a limit would be rounded onto `level`."""
+    level = (0 if signed else CHANCE) if level is None else level
+    limits = [float(limit) for limit in (estimate.low, estimate.high) if limit != level]
+    digits = next((n for n in (2, 3) if all(round(limit, n) != level for limit in limits)), 4)
+    return _written(estimate, f"{'+' if signed else ''}z.{digits}f")
+
+
+def change(estimate: Estimate) -> str:
+    return number(estimate, signed=True)
+
+
+def precise(estimate: Estimate) -> str:
+    """As `change`, with up to six decimals, for quantities that may be tiny."""
+    nearest_zero = min(abs(estimate.value), abs(estimate.low), abs(estimate.high))
+    return _written(estimate, f"+z.{_decimals(nearest_zero)}f")
+
+
+def share(value: float) -> str:
+    """To two significant digits, since uniform attention on a passage of a long text is under 0.001."""
+    return f"{value:.{_decimals(value)}f}"
+
+
+def share_with_interval(estimate: Estimate) -> str:
+    return _written(estimate, f"z.{_decimals(estimate.value)}f")
+
+
+def _decimals(size: float) -> int:
+    return next((n for n in range(2, 6) if size >= 10 ** (1 - n)), 6)
+
+
+def _written(estimate: Estimate, form: str) -> str:
+    if not math.isfinite(estimate.high - estimate.low):
+        return f"{estimate.value:{form}} (no interval)"
+    return f"{estimate.value:{form}} (95% CI {estimate.low:{form}} to {estimate.high:{form}})"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def name_heads(heads: str | list[str]) -> str:
+    """A list, or names joined by commas as in the tables."""
+    heads = heads.split(",") if isinstance(heads, str) else heads
+    if len(heads) > 4:
+        return f"{', '.join(heads[:3])} and {count(len(heads) - 3, 'other head')}"
+    return heads[0] if len(heads) == 1 else f"{', '.join(heads[:-1])} and {heads[-1]}"
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def why_untestable(accuracy: Estimate) -> str | None:
+    """An edit can be tested only on a model that does the task."""
+    if accuracy.above(CHANCE):
+        return None
+    level = "below" if accuracy.below(CHANCE) else "at" if accuracy.value < PROMISING else "not clearly above"
+    return f"Accuracy is {level} chance, {number(accuracy)}"

@@ -1,0 +1,41 @@
+"""A trace's own page, and the report's summary of a folder's traces."""
+
+from typing import Any
+
+from markupsafe import Markup
+
+from reinstate._report.html import render
+from reinstate._run import traces as wording
+from reinstate._run.folder import RunFolder
+from reinstate._run.traces import FOLDER, Text, Trace, Traced, read_trace
+
+_MOST_TRACES, _MOST_ROWS = 10, 8
+
+
+def trace_page(trace: Trace) -> str:
+    text = trace["document"]
+    entries = [
+        _shown(entry, text) | {"tokens": [_shown(token, text) for token in entry.get("tokens", [])]}
+        for entry in trace["entries"]
+    ]
+    return render("trace.html", title=f"Trace in {text['name']}", trace=trace, entries=entries, wording=wording)
+
+
+def trace_section(folder: RunFolder) -> Markup | None:
+    """The newest traces that the folder holds, or None without any."""
+    files = sorted((folder.path / FOLDER).glob("*.json"), key=lambda file: (-file.stat().st_mtime, file.name))
+    traces = [(f"{FOLDER}/{file.stem}.html", trace) for file in files if (trace := read_trace(file))]
+    if not traces:
+        return None
+    shown = {"traces": traces[:_MOST_TRACES], "older": len(traces[_MOST_TRACES:]), "most_rows": _MOST_ROWS}
+    return Markup(render("trace_section.html", wording=wording, **shown))
+
+
+def _shown(traced: Traced, text: Text) -> dict[str, Any]:
+    return {
+        "text": traced["text"],
+        "clear_source": traced["clear_source"],
+        "passages": [each | {"line": wording.source_line(each, text)} for each in traced["passages"]],
+        "place": traced["time_code"]["place"],
+        "time": wording.time_line(traced, text),
+    }

@@ -1,0 +1,197 @@
+"""Every setting, defined once for Python, study files and the command line."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
+
+from reinstate._errors import InputError
+from reinstate._notes import collecting_notes
+
+Count = Annotated[int, Field(strict=True, gt=0)]
+Natural = Annotated[int, Field(strict=True, ge=0)]
+
+NOUNS = "nouns:60000"
+
+
+class Settings(BaseModel):
+    """The defaults are the `paper` preset."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    preset: Literal["quick", "paper"] = Field("paper", description="The starting point for all other settings.")
+    model: str = Field(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", description="A hub name[@revision], a folder, planted or random:SHAPE."
+    )
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field("auto", description="The model's precision.")
+    no_rope: bool = Field(False, description="Turn rotary position embedding off.")
+    random_init: bool = Field(False, description="Give the model random weights.")
+
+    fit: str | None = Field(NOUNS, description="The document that directions are fitted on.")
+    heldout: tuple[str, ...] = Field(
+        ("gutenberg:72869", "gutenberg:72972", "gutenberg:73042", "gutenberg:72600", "hansard:2020-12-17b"),
+        description="A document that directions are tested on.",
+    )
+    text: str | None = Field("gutenberg:69087", description="The test document, whose passages the model orders.")
+    booksort: str | None = Field(None, description="A folder of Book-SORT's CSV files, in place of a text.")
+    encoding: str | None = Field(None, description="The encoding of your files, if it is in doubt.")
+
+    max_tokens: Count | None = Field(100_000, description="Cut each text so that its prompts have at most this many.")
+    max_words: Count | None = Field(None, description="Cut each text to at most this many words.")
+    segment_words: Count = Field(50, description="The length of a segment.")
+    segments: Annotated[Count, Field(ge=8)] = Field(200, description="Localisation segments in each document.")
+    pairs: Count | None = Field(500, description="Test pairs. Each is asked in both label orders.")
+    shuffle_blocks: Count = Field(4, description="Sentences in a block when a text is shuffled.")
+    seed: Annotated[Natural, Field(lt=2**31)] = Field(0, description="The root of all random draws.")
+
+    intro: str | None = Field(None, description="The start of the message, holding {document}.")
+    question: str | None = Field(None, description="The rest of the message, holding {a} and {b}.")
+    reply: str | None = Field(None, description="How the model's reply opens.")
+    labels: tuple[str, str] | None = Field(None, description="The answers A and B, as they follow the reply.")
+    chat: bool = Field(True, description="Use the model's chat template, if it has one.")
+
+    steps: tuple[str, ...] = Field(("all",), min_length=1, description="The steps to run, separated by commas, or all.")
+    alphas: tuple[FiniteFloat, ...] = Field(
+        (0, 0.5, 1.5, 1.75, 2, 3), min_length=1, description="A factor for the direction; 0 removes it."
+    )
+    random_directions: Natural = Field(5, description="Random directions to edit as controls.")
+    controls: bool = Field(True, description="Also run the further controls and the joint edit of significant heads.")
+    sweep_pairs: Count = Field(200, description="Test pairs that the sweep runs on.")
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _spelled_out(cls, given: Any) -> Any:
+        names = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+            return names
+        return [name.replace("-", "_") for name in names]
+
+    @property
+    def variant(self) -> str | None:
+        """Which change to the model, if any, the whole run is made with."""
+        return "random_init" if self.random_init else "no_rope" if self.no_rope else None
+
+    @property
+    def changes(self) -> list[str]:
+        """The same in words."""
+        return [words for words, made in (("RoPE off", self.no_rope), ("random weights", self.random_init)) if made]
+
+
+class Resources(BaseModel):
+    """Where a run executes. None of this changes what it measures."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+    gpu_memory: Annotated[FiniteFloat, Field(gt=0)] | None = Field(
+        None, description="Use at most this many GiB of each GPU."
+    )
+    workers: Count = Field(1, description="Copies of the model that work side by side, on Ray.")
+    address: str | None = Field(None, description="The address of a Ray cluster.")
+    gpus_per_worker: Count = Field(1, description="GPUs that each Ray worker spreads its model over.")
+    trust_remote_code: bool = Field(False, description="Let the model run Python code of its own.")
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.workers > 1 or self.address is not None
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "quick": {
+        "heldout": ("story:lighthouse", "story:orchard", "story:tram"),
+        "text": "story:glacier",
+        "max_words": 1500,
+        "segment_words": 20,
+        "segments": 40,
+        "pairs": 48,
+        "steps": ("behaviour", "localize", "readout", "attention", "intervene"),
+        "alphas": (0,),
+        "random_directions": 1,
+        "controls": False,
+    },
+}
+# These only choose the model, the documents and the steps. A run is identified by what they lead to, and by every
+# other setting that is not an input of one step alone.
+CHOICES = (
+    "preset", "model", "dtype", "fit", "heldout", "text", "booksort", "encoding", "max_tokens", "max_words", "steps",
+)  # fmt: skip
+_PATHS = ("model", "fit", "heldout", "text", "booksort")
+
+
+def resolve(given: Mapping[str, Any]) -> tuple[Settings, Resources]:
+    """The preset, `quick` unless one is named, overlaid with what was given."""
+    known = [*Settings.model_fields, *Resources.model_fields]
+    for key in given:
+        if key not in known:
+            raise InputError(f"There is no setting {key!r}. Did you mean {_nearest(key, known)!r}?")
+    name = given.get("preset", "quick")
+    preset = {"preset": name, **PRESETS.get(str(name), {})}
+    if "max_tokens" in given:  # else the preset's word limit would silently win
+        preset.pop("max_words", None)
+    chosen = {key: plain(value) for key, value in given.items() if key in Settings.model_fields}
+    resources = {key: plain(value) for key, value in given.items() if key not in chosen}
+    if isinstance(chosen.get("heldout"), str):
+        chosen["heldout"] = [chosen["heldout"]]
+    try:
+        return Settings(**preset | chosen), Resources(**resources)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"The setting {fault['loc'][0]} cannot be {fault['input']!r}. {fault['msg']}.") from None
+
+
+def checked_steps(names: Collection[str], known: Collection[str]) -> tuple[str, ...]:
+    """The names, with `all` spelled out."""
+    for name in names:
+        if name not in (*known, "all"):
+            raise InputError(f"The setting steps cannot be {name!r}. Did you mean {_nearest(name, known)!r}?")
+    return tuple(known if "all" in names else names)
+
+
+def read_study_file(path: Path | None) -> tuple[dict[str, Any], list[str]]:
+    """The settings of a TOML file, if there is one, and any notes on it. Relative paths start at its own folder."""
+    from reinstate._text import read_text  # it imports numpy, which `--help` does without
+
+    if path is None:
+        return {}, []
+    with collecting_notes() as notes:
+        text = read_text(path)
+    try:
+        given = tomllib.loads(text)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Write a setting on each line, as pairs = 100.") from error
+    if not given:
+        raise InputError(f"{path} holds no settings. Write some, as pairs = 100, or leave the file out.")
+    for key, value in given.items():
+        if isinstance(value, dict):
+            raise InputError(f"{path} has a table [{key}]. Write all settings at the top level, as pairs = 100.")
+    for key in given.keys() & set(_PATHS):
+        if isinstance(given[key], list):
+            given[key] = [_beside(path, key, each) for each in given[key]]
+        else:
+            given[key] = _beside(path, key, given[key])
+    return given, notes
+
+
+def _beside(study_file: Path, key: str, value: Any) -> Any:
+    """Built-in texts and hub names are no paths."""
+    if not isinstance(value, str) or re.fullmatch(r"planted|nouns|[a-z]{2,}:[\w.-]+", value):
+        return value
+    path = study_file.parent / Path(value).expanduser()
+    return str(path) if key != "model" or path.exists() or Path(value).exists() else value
+
+
+def plain(value: Any) -> Any:
+    """Paths as text, and numpy's numbers and arrays as Python's."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def _nearest(word: str, choices: Iterable[str]) -> str:
+    return difflib.get_close_matches(word.lower(), list(choices), 1, 0)[0]

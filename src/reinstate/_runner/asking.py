@@ -1,0 +1,75 @@
+"""Puts trials to the model, with or without edits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from reinstate._api.edits import Edit
+from reinstate._api.memory import Memory
+from reinstate._heads import parse_head
+from reinstate._prompts.question import Question
+from reinstate._prompts.sort import Wording, questions_of
+from reinstate._run.folder import Arrays
+from reinstate._runner.job import Job
+from reinstate._runner.study import Study
+from reinstate._text import Document
+
+SHOWN = ["segment_a", "segment_b", "position_a", "position_b"]
+_VARIANTS_PER_JOB = 32  # they share the pass below their layers; more would make a single trial slow on a CPU
+
+
+class Variant(NamedTuple):
+    """Edits that act together."""
+
+    name: str  # among the saved chunks
+    edits: Sequence[Edit] = ()
+    columns: Mapping[str, Any] = {}  # what tells its rows from those of other variants
+
+
+UNEDITED = (Variant("unedited"),)
+
+
+def ask(
+    study: Study, title: str, document: Document | None, trials: pd.DataFrame, variants: Sequence[Variant] = UNEDITED
+) -> Iterator[pd.DataFrame]:
+    """The answered trials, some variants at a time. Store each table before asking for the next."""
+    groups = [variants[start : start + _VARIANTS_PER_JOB] for start in range(0, len(variants), _VARIANTS_PER_JOB)]
+    jobs = {asking_job(study, document, trials, group): group for group in groups}
+    for job, result in study.each(title, list(jobs)):
+        yield answered(trials, result, jobs[job])
+
+
+def asking_job(
+    study: Study, document: Document | None, trials: pd.DataFrame, variants: Sequence[Variant] = UNEDITED
+) -> Job:
+    arguments = {"wording": study.wording, "edits": [variant.edits for variant in variants]}
+    name, passes = f"ask {[variant.name for variant in variants]}", passes_of(study, variants)
+    return Job(name, study.source(document), _ask_pairs, trials[SHOWN], arguments, passes, len(variants))
+
+
+def answered(trials: pd.DataFrame, result: Arrays, variants: Sequence[Variant] = UNEDITED) -> pd.DataFrame:
+    """The trials once for each variant, with its columns, `logp_a` and `logp_b`."""
+    logp = result["logp"].astype(np.float64)
+    return pd.concat(
+        trials.assign(**variant.columns, logp_a=logp[:, number, 0], logp_b=logp[:, number, 1])
+        for number, variant in enumerate(variants)
+    )
+
+
+def passes_of(study: Study, variants: Sequence[Variant]) -> float:
+    """Several variants share one pass, from which each starts at its lowest edit."""
+    layers = study.manifest.model.layers
+    lowest = [min((parse_head(edit.head)[0] for edit in variant.edits), default=layers) for variant in variants]
+    return 1 if len(variants) == 1 else 1 + sum(1 - layer / layers for layer in lowest)
+
+
+def log_probabilities(memory: Memory, questions: Sequence[Question], edits: Sequence[Sequence[Edit]]) -> Arrays:
+    """logp: [questions, variants, labels]."""
+    table = memory.ask_each(questions, dict(enumerate(edits)))
+    return {"logp": table.to_numpy(np.float32).reshape(len(edits), len(questions), 2).swapaxes(0, 1)}
+
+
+def _ask_pairs(memory: Memory, trials: pd.DataFrame, wording: Wording, edits: Sequence[Sequence[Edit]]) -> Arrays:
+    return log_probabilities(memory, questions_of(trials, memory.document, wording), edits)

@@ -1,0 +1,148 @@
+"""Checks a run before any weight loads, and then opens its folder for writing."""
+
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from reinstate._api.memory import Memory
+from reinstate._engine.rope import has_rope
+from reinstate._errors import InputError
+from reinstate._models import placement
+from reinstate._models.spec import ModelSpec, describe
+from reinstate._notes import collecting_notes
+from reinstate._prompts.frame import template_note
+from reinstate._run.folder import RunFolder
+from reinstate._run.manifest import Manifest
+from reinstate._run.settings import Resources, Settings, checked_steps, resolve
+from reinstate._run.steps import Steps, schedule
+from reinstate._runner.identity import continues, has_results, model_entry, require_same_weights, spec_of
+from reinstate._runner.job import Recipe
+from reinstate._runner.ray_pool import RayPool, connect, require_ray
+from reinstate._runner.scheduler import Scheduler
+from reinstate._runner.stimuli import Stimuli, source_of
+from reinstate._runner.study import Study
+from reinstate._runner.worker import LocalPool, Worker
+from reinstate._text import Document
+
+_LIBRARIES = ("reinstate", "torch", "transformers", "tokenizers", "accelerate", "numpy", "scipy", "pandas")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that has passed every check that needs no weights."""
+
+    steps: Steps  # all that there are; the manifest's settings name the wanted ones
+    stimuli: Stimuli
+    resources: Resources
+    folder: RunFolder
+    manifest: Manifest
+
+
+def plan(steps: Steps, given: Mapping[str, Any], out: Path | None, earlier_notes: Sequence[str] = ()) -> Plan:
+    """Writes nothing. With `fit` set to None, the run is of behaviour only."""
+    settings, resources = resolve(given)
+    wanted = checked_steps(settings.steps, [name for name, step in steps.items() if step.in_study])
+    settings, device = settings.model_copy(update={"steps": wanted}), _working_device(resources)
+    with collecting_notes() as notes:
+        spec = describe(settings.model, resources.trust_remote_code)
+        if settings.no_rope and not has_rope(spec.text_config):
+            raise InputError(f"{spec.name} has no rotary position embedding to turn off. Leave out --no-rope.")
+        stimuli = Stimuli(settings, spec)
+        stimuli.prepare([step for step in schedule(steps, wanted) if not step.follows], "pairs" in given)
+    folder = RunFolder(out or _default_folder(settings))
+    dtype: str = settings.dtype
+    if dtype == "auto" and has_results(folder, steps):  # the same command goes on, on any machine
+        dtype = folder.manifest.model.dtype
+    manifest = Manifest(
+        settings=stimuli.settings,
+        seeds={"root": settings.seed},
+        model=model_entry(spec, placement.choose_dtype(spec, dtype, device), settings.chat),
+        documents=stimuli.entries,
+        notes=[*stimuli.notes, *earlier_notes, *notes, template_note(spec.tokenizer, settings.chat)],
+        versions=versions(),
+        begun=[],
+    )
+    continues(folder, manifest, steps)
+    return Plan(steps, stimuli, resources, folder, manifest)
+
+
+@contextmanager
+def starting(planned: Plan, command: str) -> Iterator[Study]:
+    folder, stimuli = planned.folder, planned.stimuli
+    with folder.locked():
+        if not continues(folder, planned.manifest, planned.steps):
+            _clear(folder)
+            folder.write_json("manifest", planned.manifest)
+        for name, document in stimuli.documents.items():
+            folder.write_text(f"documents/{name}", document.text)
+        # People may have judged passages beyond the cut.
+        if (uncut := stimuli.uncut) and uncut.sha256 == folder.manifest.documents[uncut.name].source_sha256:
+            folder.write_text(f"documents/uncut/{uncut.name}", uncut.text)
+        with _working(folder, planned.steps, stimuli.spec, planned.resources, command) as study:
+            study.booksort_pairs = stimuli.booksort_pairs
+            yield study
+
+
+@contextmanager
+def reopening(steps: Steps, folder: RunFolder, given: Mapping[str, Any], command: str) -> Iterator[Study]:
+    """`given` may hold resources, and `model` for a model folder that has moved."""
+    spec, resources = spec_of(folder, given), resolve(given)[1]
+    with folder.locked(), _working(folder, steps, spec, resources, command) as study:
+        yield study
+
+
+def read_as_run(run: RunFolder, spec: ModelSpec, given: Mapping[str, Any], document: Document) -> Memory:
+    """Any text, read with a run's model and prompt. It writes nothing. `given` is as for `reopening`."""
+    worker, source = Worker(_recipe(run, spec, resolve(given)[1]), spec), source_of(run.manifest.settings, document)
+    require_same_weights(run, worker.random_weights(source))
+    return worker.memory(source)
+
+
+@contextmanager
+def _working(folder: RunFolder, steps: Steps, spec: ModelSpec, resources: Resources, command: str) -> Iterator[Study]:
+    manifest, recipe = folder.manifest, _recipe(folder, spec, resources)
+    now = model_entry(spec, manifest.model.dtype, manifest.settings.chat)
+    if (now.rope, now.quantized) != (manifest.model.rope, manifest.model.quantized):  # not every release records these
+        folder.update_manifest(model=manifest.model.model_copy(update={"rope": now.rope, "quantized": now.quantized}))
+    with closing(RayPool(recipe) if resources.uses_ray else LocalPool(recipe, spec)) as pool:
+        study = Study(folder.path, steps, spec, Scheduler(pool))
+        yield study
+        if command not in study.manifest.commands:
+            study.update_manifest(commands=[*study.manifest.commands, command])
+        if newer := [f"{name} {now}" for name, now in versions().items() if manifest.versions.get(name) != now]:
+            study.note(f"Part of this run was made with {', '.join(newer)}.")
+
+
+def _clear(folder: RunFolder) -> None:
+    """Deletes what a run left that died before its first result."""
+    for name in folder.manifest.documents if folder.exists else ():
+        for file in (f"documents/{name}.txt", f"documents/uncut/{name}.txt", "summary.json"):
+            (folder.path / file).unlink(missing_ok=True)
+
+
+def _recipe(run: RunFolder, spec: ModelSpec, resources: Resources) -> Recipe:
+    return Recipe(spec.source or spec.name, run.manifest.model.dtype, run.manifest.settings, resources)
+
+
+def _working_device(resources: Resources) -> torch.device:
+    """The kind of device that the model will run on, which on a cluster may not be one of ours."""
+    if resources.uses_ray:
+        require_ray()
+    if resources.address and resources.device != "cpu" and connect(resources).cluster_resources().get("GPU"):
+        return torch.device("cuda")
+    return placement.devices(resources.device)[0]
+
+
+def _default_folder(settings: Settings) -> Path:
+    name = "".join(letter if letter.isalnum() or letter in "._" else "-" for letter in Path(settings.model).name)
+    return Path("runs") / f"{name}-{settings.preset}"
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}

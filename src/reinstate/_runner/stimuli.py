@@ -1,0 +1,247 @@
+"""Prepares a run's documents and checks them against the model, all before any weight loads."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from reinstate._engine.rope import check_one_regime
+from reinstate._errors import InputError
+from reinstate._models.spec import ModelSpec
+from reinstate._notes import note
+from reinstate._prompts.fitting import cut_at_sentence, cut_to_fit, prompt_tokens
+from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
+from reinstate._prompts.segments import disjoint_starts, most_pairs, pairs
+from reinstate._prompts.sort import Wording
+from reinstate._run.manifest import DocumentEntry, Role
+from reinstate._run.settings import NOUNS, Settings
+from reinstate._run.steps import Step
+from reinstate._runner.job import Source
+from reinstate._seeds import stream
+from reinstate._tables import read_booksort
+from reinstate._text import Document, load_source, shared_fraction
+
+_FEWEST_SEGMENTS = 8
+_SHARED_REFUSED, _SHARED_NOTED = 0.3, 0.05  # of the shorter of two documents
+_UNSHUFFLED = ("nouns:", "hansard:")  # as in the paper; any other text may be a story, whose topics drift with time
+
+
+def wording_of(settings: Settings) -> Wording:
+    given = {name: getattr(settings, name) for name in ("question", "reply", "labels")}
+    return Wording(**{name: value for name, value in given.items() if value is not None})
+
+
+def prompter_of(settings: Settings, spec: ModelSpec) -> Prompter:
+    return Prompter(spec.tokenizer, settings.intro or INTRO, settings.chat)
+
+
+def source_of(settings: Settings, document: Document | None) -> Source:
+    return Source(document, settings.intro or INTRO, not settings.no_rope, settings.random_init)
+
+
+def fit_text(
+    document: Document,
+    spec: ModelSpec,
+    prompter: Prompter,
+    needs: Callable[[PromptPrefix], int],
+    max_tokens: int | None,
+    shorten: str,
+    reorderings: Callable[[Document], Sequence[Document]] = lambda _: [],
+) -> PromptPrefix:
+    """Cuts a text to `max_tokens` and the model's context. With no `max_tokens`, refuses one that does not fit.
+
+    `needs` gives the length of the longest prompt, and `shorten` tells the user how to shorten the question.
+    """
+    context = spec.context
+    limit = min(filter(None, (context, max_tokens)), default=None)
+    if limit and needs(PromptPrefix(prompter, document.cut(1))) > limit:
+        raise InputError(
+            f"{limit:,} tokens leave no room for the text beside the question. "
+            f"{shorten.capitalize()}{'' if limit == context else ', or raise --max-tokens'}."
+        )
+    if limit and max_tokens:
+        document = cut_to_fit(document, prompter, limit, needs, reorderings)
+    # The start is tried first, since tokenising a very long text just to refuse it would be slow.
+    for part in dict.fromkeys([document.cut(2 * context) if context else document, document]):
+        prefix = PromptPrefix(prompter, part)
+        needed = needs(prefix)
+        if context and needed > context:
+            raise InputError(
+                f"{document.name} has {len(document):,} {document.unit}, which with the question do not fit the "
+                f"context of {spec.name}. Cut it with --max-tokens {context}, {shorten}, or choose another model."
+            )
+    check_one_regime(spec.text_config, len(prefix.ids), needed)
+    return prefix
+
+
+class Stimuli:
+    """`settings` ends up resolved: with the prompt spelled out, and with a number of pairs that fits."""
+
+    def __init__(self, settings: Settings, spec: ModelSpec) -> None:
+        self.settings, self.spec = settings, spec
+        self.documents: dict[str, Document] = {}
+        self.entries: dict[str, DocumentEntry] = {}
+        self.uncut: Document | None = None  # the test document, if it was cut
+        self.booksort_pairs: pd.DataFrame | None = None
+        self.wording = wording_of(self.settings)
+        self._update(intro=self.settings.intro or INTRO, **vars(self.wording))
+        self.prompter = prompter_of(self.settings, self.spec)
+        labels = PromptPrefix(self.prompter, None).encode(self.wording("x", "y")).labels
+        if any(len(label) > 1 for label in labels):
+            raise InputError(
+                f"The labels {self.wording.labels} are not one token each in this model. Set other `labels`."
+            )
+        self._read: dict[str, Document] = {}  # by source: cut, but not shuffled
+        self._cuts: dict[str, list[str]] = {}  # by reason
+        self._reductions: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        cuts = [f"Texts were cut to fit {reason}: {'; '.join(texts)}." for reason, texts in self._cuts.items()]
+        return cuts + self._reductions
+
+    def prepare(self, steps: Collection[Step], pairs_were_given: bool) -> None:
+        """Adds the documents that these steps read, and those that the settings name for steps that come later."""
+        roles = {role for step in steps for role in step.reads}
+        if self.settings.booksort is not None:
+            if not all("excerpt" in step.reads for step in steps):
+                raise InputError("Book-SORT is a test of behaviour only. Run it with `reinstate sort --booksort`.")
+            self._add_booksort()
+            return
+        localises = self.settings.fit is not None or "fit" in roles
+        self._add_test(pairs_were_given, shuffled=localises or "shuffled" in roles)
+        if localises:
+            self._add_localisation()
+
+    def _add_localisation(self) -> None:
+        settings = self.settings
+        if settings.fit is None or not settings.heldout:
+            raise InputError("Localisation needs a document to fit on and one to hold out. Give --fit and --heldout.")
+        for number, source in enumerate([settings.fit, *settings.heldout]):
+            source = NOUNS if source == "nouns" and not Path(source).exists() else source
+            shuffle = not source.startswith(_UNSHUFFLED)
+            whole, document = self._load(source, shuffle)
+            document = self._shuffled(document) if shuffle else document
+            room = len(disjoint_starts(document, settings.segment_words))
+            if room < _FEWEST_SEGMENTS:
+                raise InputError(
+                    f"{source} has room for {room} separate segments of {settings.segment_words} {document.unit}, and "
+                    f"localisation needs {_FEWEST_SEGMENTS}. Give a longer text or limit, or shorten --segment-words."
+                )
+            if room < settings.segments:
+                self._reductions.append(f"{document.name} has room for {room} of the {settings.segments} segments.")
+            self._add(document, "heldout" if number else "fit", whole)
+
+    def _add_test(self, pairs_were_given: bool, shuffled: bool) -> None:
+        """Without `shuffled`, a text that cannot be shuffled or has too few pairs after it is no fault."""
+        if self.settings.text is None or self.settings.pairs is None:
+            raise InputError("There is nothing to order. Give --text and a number of --pairs.")
+        # The same cut, whether or not the shuffled text is asked.
+        whole, document = self._load(self.settings.text, shuffle=True)
+        self.uncut = whole if len(document) < len(whole) else None
+        versions: dict[Role, Document] = {"test": document}
+        if shuffled or (self._can_shuffle(document) and self._fits(self._shuffled(document))):
+            versions["shuffled"] = self._shuffled(document)
+        checked = list(versions.values()) if shuffled else [document]
+        room = min(most_pairs(version, self.settings.segment_words) for version in checked)
+        if not pairs_were_given and 0 < room < self.settings.pairs:
+            self._reductions.append(f"{document.name} has room for {room} of the {self.settings.pairs} pairs.")
+            self._update(pairs=room)
+        for version in checked:
+            pairs(version, self.settings.pairs, self.settings.segment_words)  # refuses, saying how many fit
+        for role, version in versions.items():
+            self._add(version, role, whole)
+
+    def _add_booksort(self) -> None:
+        """Book-SORT's own pairs: all of them, or a sample of `pairs`."""
+        excerpts = read_booksort(self.settings.booksort or "")
+        by_name = {excerpt.document.name: excerpt.document for excerpt in excerpts}
+        table = pd.concat(
+            [excerpt.pairs.assign(document=excerpt.document.name) for excerpt in excerpts], ignore_index=True
+        )
+        count = self.settings.pairs or len(table)
+        if count > len(table):
+            raise InputError(f"{self.settings.booksort} holds {len(table):,} pairs. Lower --pairs, or leave it out.")
+        table = table.iloc[sorted(stream(self.settings.seed, "booksort").choice(len(table), count, replace=False))]
+        for side in ("earlier", "later"):
+            places = zip(table["document"], table[side], table[f"{side}_words"], strict=True)
+            table = table.assign(**{f"{side}_text": [by_name[name].passage(at, at + n) for name, at, n in places]})
+        self._update(pairs=count, segment_words=int(table["segment_words"].max()))
+        for name in table["document"].unique():
+            self._add(by_name[name], "excerpt", by_name[name])
+        lengths = table["document"].map(lambda name: len(by_name[name]))
+        table = table.assign(pair=range(count), document_words=lengths)
+        self.booksort_pairs = table.drop(columns=["earlier_words", "later_words"]).reset_index(drop=True)
+
+    def _load(self, source: str, shuffle: bool) -> tuple[Document, Document]:
+        """The whole text and its cut. It is shuffled after the cut, so that both versions hold the same words."""
+        settings = self.settings
+        whole = load_source(source, encoding=settings.encoding, seed=settings.seed)
+        taken = {name.lower().removesuffix("-shuffled") for name in self.documents}
+        names = (whole.name if n == 1 else f"{whole.name}-{n}" for n in range(1, len(taken) + 2))
+        whole = whole.renamed(next(name for name in names if name.lower().removesuffix("-shuffled") not in taken))
+        by_words = cut_at_sentence(whole, settings.max_words) if settings.max_words else whole
+        document = self._fit(by_words, settings.max_tokens, shuffle).document or by_words
+        if len(document) < len(whole):
+            self._note_cut(whole, document, by_tokens=len(document) < len(by_words))
+        self._require_distinct(source, document)
+        return whole, document
+
+    def _fit(self, document: Document, max_tokens: int | None = None, shuffle: bool = False) -> PromptPrefix:
+        def reorderings(cut: Document) -> list[Document]:
+            return [self._shuffled(cut)] if shuffle and self._can_shuffle(cut) else []
+
+        shorten = "shorten --segment-words"
+        return fit_text(document, self.spec, self.prompter, self._needs, max_tokens, shorten, reorderings)
+
+    def _note_cut(self, whole: Document, cut: Document, by_tokens: bool) -> None:
+        max_tokens, context = self.settings.max_tokens or 0, self.spec.context
+        if not by_tokens:
+            reason = f"the limit of {self.settings.max_words:,} {whole.unit}"
+        elif context and context < max_tokens:
+            reason = f"the model’s context of {context:,} tokens"
+        else:
+            reason = f"the limit of {max_tokens:,} tokens"
+        was = f"{len(whole):,}" if whole.unit == cut.unit else f"{len(whole):,} {whole.unit}"  # it may change script
+        self._cuts.setdefault(reason, []).append(f"{whole.name} from {was} to {len(cut):,} {cut.unit}")
+
+    def _require_distinct(self, source: str, document: Document) -> None:
+        for other, earlier in self._read.items():
+            shared = shared_fraction(document, earlier)
+            overlap = f"{source} and {other} hold the same text in {shared:.0%} of the shorter one."
+            if shared >= _SHARED_REFUSED:
+                raise InputError(
+                    f"{overlap} The fitting, held-out and test documents must differ; choose them with --fit, "
+                    "--heldout and --text."
+                )
+            if shared >= _SHARED_NOTED:
+                note(overlap)
+        self._read[source] = document
+
+    def _needs(self, prefix: PromptPrefix) -> int:
+        return prompt_tokens(prefix, self.wording, self.settings.segment_words)
+
+    def _fits(self, document: Document) -> bool:
+        context = self.spec.context
+        return context is None or self._needs(PromptPrefix(self.prompter, document)) <= context
+
+    def _can_shuffle(self, document: Document) -> bool:
+        return len(document.sentence_starts) > self.settings.shuffle_blocks
+
+    def _shuffled(self, document: Document) -> Document:
+        return document.shuffled(self.settings.shuffle_blocks, self.settings.seed)
+
+    def _add(self, document: Document, role: Role, whole: Document) -> None:
+        self.documents[document.name] = document
+        self.entries[document.name] = DocumentEntry(
+            role=role,
+            sha256=document.sha256,
+            source_sha256=whole.sha256,
+            words=len(document),
+            tokens=len(self._fit(document).offsets),
+            unit=document.unit,
+        )
+
+    def _update(self, **changes: Any) -> None:
+        self.settings = self.settings.model_copy(update=changes)

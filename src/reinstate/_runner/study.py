@@ -1,0 +1,99 @@
+"""A run folder that is open for writing, with the model that fills it."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pandas as pd
+
+from reinstate._heads import in_model_order
+from reinstate._models.spec import ModelSpec
+from reinstate._notes import collecting_notes
+from reinstate._run.folder import Arrays, RunFolder
+from reinstate._run.steps import Step, Steps, schedule
+from reinstate._runner.identity import claim_files, require_same_weights
+from reinstate._runner.job import Job, Outcome, Source
+from reinstate._runner.scheduler import Scheduler
+from reinstate._runner.stimuli import source_of, wording_of
+from reinstate._text import Document
+
+
+class Study(RunFolder):
+    """What the functions in an experiment's measure.py receive.
+
+    Attributes:
+        settings: The run's, with this command's values for the steps' own inputs.
+        booksort_pairs: Book-SORT's pairs, if the command named that benchmark in place of a text.
+    """
+
+    def __init__(self, path: Path, steps: Steps, spec: ModelSpec, scheduler: Scheduler) -> None:
+        super().__init__(path)
+        self.steps, self.spec, self.scheduler = steps, spec, scheduler
+        self.settings = self.manifest.settings
+        self.wording = wording_of(self.settings)
+        self.booksort_pairs: pd.DataFrame | None = None
+
+    def run(self, wanted: Collection[str], inputs: Mapping[str, Any] = {}, arguments: Mapping[str, Any] = {}) -> None:
+        """Runs these steps and whatever they need. `arguments` go to the wanted steps, and to those that follow."""
+        self.settings = self.manifest.settings.model_copy(update=inputs)
+        steps = schedule(self.steps, wanted)
+        claim_files(self, self.steps, steps)
+        for step in (self.steps[name] for name in wanted if arguments):
+            if hasattr(_measure(step), "check") and not all(self.steps[need].is_done(self) for need in step.needs):
+                _measure(step).check(self, **arguments)  # so that a mistake does not wait for hours of other work
+        for step in steps:
+            is_wanted = step.name in wanted or bool(step.follows)
+            if reason := step.skip(self.manifest):
+                self.note(reason)
+            elif self._is_due(step, is_wanted):
+                self._do(step, arguments if is_wanted else {})
+
+    def each(self, title: str, jobs: Sequence[Job]) -> Iterator[tuple[Job, Arrays]]:
+        """Each job with its result, as they complete. Store a result before asking for the next."""
+        for job, arrays in self.scheduler.run(title, jobs, self, self._check) if jobs else ():
+            yield job, arrays
+            self.scheduler.forget(job, self)
+
+    @contextmanager
+    def all_of(self, title: str, *jobs: Job) -> Iterator[list[Arrays]]:
+        """The jobs' results in order. Store them inside the block; until it ends, they can be resumed."""
+        results = dict(self.scheduler.run(title, jobs, self, self._check))
+        yield [results[job] for job in jobs]
+        for job in jobs:
+            self.scheduler.forget(job, self)
+
+    def source(self, document: Document | None) -> Source:
+        return source_of(self.settings, document)
+
+    def checked_heads(self, names: Iterable[str]) -> list[str]:
+        return in_model_order(names, self.manifest.model.shape)
+
+    def note(self, *sentences: str) -> None:
+        if new := [sentence for sentence in sentences if sentence not in self.manifest.notes]:
+            self.update_manifest(notes=[*self.manifest.notes, *new])
+
+    def _is_due(self, step: Step, is_wanted: bool) -> bool:
+        if not all(earlier.is_done(self) for earlier in schedule(self.steps, step.follows) if not earlier.follows):
+            return False
+        return not step.is_done(self) or (is_wanted and step.extends)
+
+    def _do(self, step: Step, arguments: Mapping[str, Any]) -> None:
+        if step.name not in (begun := self.manifest.begun or []):
+            self.update_manifest(begun=[*begun, step.name])
+        with collecting_notes() as notes:
+            getattr(_measure(step), step.name)(self, **arguments)
+        self.note(*notes)
+
+    def _check(self, outcome: Outcome) -> None:
+        self.note(*outcome.notes)
+        model = self.manifest.model
+        if model.random_weights is None and outcome.random_weights is not None:
+            self.update_manifest(model=model.model_copy(update={"random_weights": outcome.random_weights}))
+        require_same_weights(self, outcome.random_weights)
+
+
+def _measure(step: Step) -> ModuleType:
+    return import_module(f"{step.package}.measure")

@@ -1,1 +1,0 @@
-"""Runs experiments into a run folder: the settings, the stimuli, a file for each step, and the workers."""

@@ -1,0 +1,1 @@
+"""Commands that add no step to a run."""

@@ -1,0 +1,153 @@
+"""One run of the benchmark. Our work is timed on its second run, when the kernels have made their plans."""
+
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reinstate._api.edits import Scale, Target, unit_length
+from reinstate._api.model import LanguageModel, build
+from reinstate._engine.budget import GIB, is_out_of_memory
+from reinstate._engine.hooks import Gains
+from reinstate._engine.prefix import PrefixCache
+from reinstate._engine.recorders import SpanMeans, mean_values
+from reinstate._errors import InputError
+from reinstate._models import placement
+from reinstate._models.spec import RANDOM, describe
+from reinstate._progress import progress
+from reinstate._runner.plan import versions
+from reinstate._tools.bench import rivals
+from reinstate._tools.bench.workload import QUESTION_TOKENS, Result, Workload, timed
+
+
+def measure(
+    shape: str | None, context: int | None, trials: int | None, device: str, dtype: str, cap: float | None
+) -> dict[str, Any]:
+    allowed = placement.devices(device)
+    gpu = allowed[0].type == "cuda"
+    if cap and not gpu:
+        raise InputError("There is no GPU here to cap. Leave out --gpu-memory.")
+    shape = (shape or ("llama-8b" if gpu else "small")).removeprefix(RANDOM)
+    spec = describe(RANDOM + shape)
+    room = (spec.context or 0) - QUESTION_TOKENS
+    context, trials = context or min(93_000 if gpu else 4000, room), trials or (96 if gpu else 8)
+    if context > room:
+        raise InputError(f"{shape} has room for a prefix of {room:,} tokens. Lower --context.")
+    lm, workload = build(spec, device, dtype, False, 0), Workload(spec.config.vocab_size, context, trials)
+    with progress("Timing", 3 + bool(cap), "parts", lasting=True) as advance:
+        full, hf_reading, cached = _rivals(lm, workload, advance)
+        ours = _ours(lm, workload)
+        advance(1)
+        capped = _capped(lm, workload, allowed, cap, ours["margins"]) if cap else None
+        advance(bool(cap))
+    return {
+        "shape": shape,
+        "dtype": str(lm.model.dtype).removeprefix("torch."),
+        "device": torch.cuda.get_device_name(allowed[0]) if gpu else f"{torch.get_num_threads()} CPU threads",
+        "context": context,
+        "question_tokens": QUESTION_TOKENS,
+        "trials": trials,
+        "ms_per_trial": {
+            "reinstate": 1000 * ours["plain"] / trials,
+            "hf_cached": 1000 * cached.seconds,
+            "hf_full": 1000 * full.seconds,
+        },
+        "speedup": cached.seconds * trials / ours["plain"],
+        "max_margin_error": float((ours["margins"][: rivals.FULL_TRIALS] - full.margins).abs().max()),
+        "max_margin_error_hf_cached": float((cached.margins[: rivals.FULL_TRIALS] - full.margins).abs().max()),
+        "seconds_reading": {"reinstate": ours["reading"], "hf": hf_reading},
+        "in_plain_passes": {name: ours[name] / ours["plain"] for name in ("recording", "sweep_per_head", "estimate")},
+        "peak_gib": ours["peak_gib"],
+        "capped": capped,
+        "versions": versions(),
+    }
+
+
+def _rivals(lm: LanguageModel, workload: Workload, advance: Callable[[int], None]) -> tuple[Any, ...]:
+    try:
+        full = rivals.whole_prompt(lm.model, workload)
+        advance(1)
+        reading, cached = rivals.cached(lm.model, workload)
+        advance(1)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise InputError(
+                "Plain transformers ran out of memory. Lower --context, or choose a smaller --shape."
+            ) from error
+        raise
+    return full, reading, cached
+
+
+def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
+    engine, (layers, _, head_dim) = lm._engine, lm.shape
+    questions, labels, spans = workload.questions, workload.labels, workload.spans.tolist()
+    _start_afresh()
+    engine.read(workload.prefix)
+    reading, prefix = timed(lambda: engine.read(workload.prefix))
+    plain, margins = _plain(lm, prefix, workload)
+    peak = _peak_gib()
+
+    def record() -> None:
+        recorder = SpanMeans(prefix, range(layers), workload.spans, workload.sources, workload.region)
+        engine.run(prefix, questions, [[recorder]], labels)
+        recorder.results()
+        mean_values(prefix, range(layers), workload.sources[:, 0].tolist())
+
+    directions = unit_length(torch.randn(lm.shape, generator=torch.Generator().manual_seed(0)))
+    removals = [  # one head of each layer, so the mean is that over all heads
+        [
+            Scale(f"L{layer}H0", directions[layer, 0])._hook(
+                Target(layer, 0, engine.shapes[layer].value_dim, head_dim, spans)
+            )
+        ]
+        for layer in range(layers)
+    ]
+    return {
+        "reading": reading,
+        "plain": plain,
+        "margins": margins,
+        "peak_gib": peak,
+        "recording": _warm(record)[0],
+        "sweep_per_head": timed(lambda: engine.run(prefix, questions, removals, labels))[0] / layers,
+        "estimate": _warm(lambda: engine.differentiate(prefix, questions, Gains(directions, spans), labels))[0],
+    }
+
+
+def _capped(
+    lm: LanguageModel, workload: Workload, allowed: list[torch.device], gib: float, margins: Tensor
+) -> dict[str, float]:
+    _start_afresh()
+    placement.cap_memory(allowed, gib)
+    reading, prefix = timed(lambda: lm._engine.read(workload.prefix))
+    seconds, found = _plain(lm, prefix, workload)
+    return {
+        "gib": gib,
+        "ms_per_trial": 1000 * seconds / len(found),
+        "seconds_reading": reading,
+        "layers_streamed": len(prefix.streamed),
+        "peak_gib": _peak_gib() or 0,
+        "max_margin_change": float((found - margins).abs().max()),
+    }
+
+
+def _plain(lm: LanguageModel, prefix: PrefixCache, workload: Workload) -> tuple[float, Tensor]:
+    seconds, scores = _warm(lambda: lm._engine.run(prefix, workload.questions, [[]], workload.labels)[0])
+    return seconds, scores[:, 0] - scores[:, 1]
+
+
+def _warm(work: Callable[[], Result]) -> tuple[float, Result]:
+    work()
+    return timed(work)
+
+
+def _start_afresh() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+
+
+def _peak_gib() -> float | None:
+    return torch.cuda.max_memory_allocated() / GIB if torch.cuda.is_initialized() else None

@@ -1,0 +1,70 @@
+"""One run for each of several checkpoints or context lengths, in subfolders of one folder."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reinstate._errors import InputError
+from reinstate._experiments import STEPS, STUDY_STEPS
+from reinstate._run.folder import RunFolder
+from reinstate._run.settings import checked_steps, resolve
+
+if TYPE_CHECKING:
+    from reinstate._runner.plan import Plan
+
+Members = dict[Path, dict[str, Any]]  # each run's folder and settings, in the series' order
+
+
+def members_of(given: Mapping[str, Any], models: Sequence[str], lengths: Sequence[int], out: Path) -> Members:
+    """Refuses what can be refused without torch."""
+    if (len(models) > 1) == (len(lengths) > 1):
+        raise InputError("A series varies one thing. Repeat either --model or --max-tokens, and not both.")
+    for flag, values in (("--model", models), ("--max-tokens", lengths)):
+        if repeated := [value for k, value in enumerate(values) if value in values[:k]]:
+            raise InputError(f"{flag} {repeated[0]} is given twice. Give each once.")
+    if RunFolder(out).exists:
+        raise InputError(f"{out} holds a run, and a series needs a folder to keep its runs in. Choose another --out.")
+    shared = {"steps": ["localize"], **given}
+    shared |= {key: values[0] for key, values in (("model", models), ("max_tokens", lengths)) if values}
+    if len(lengths) > 1:
+        members = {out / f"{length}-tokens": shared | {"max_tokens": length} for length in sorted(lengths)}
+    else:
+        members = {out / _folder_name(model, models): shared | {"model": model} for model in models}
+    for settings in members.values():
+        if "localize" not in checked_steps(resolve(settings)[0].steps, STUDY_STEPS):
+            raise InputError("A series compares localisations. Add localize to --steps.")
+    return members
+
+
+def plan_all(members: Members, notes: Sequence[str]) -> list["Plan"]:
+    """Every check of every run, so that the last one's fault does not wait for hours of work. Writes nothing."""
+    from reinstate._runner.plan import plan
+
+    plans = []
+    varies_length = len({settings.get("max_tokens") for settings in members.values()}) > 1
+    for folder, settings in members.items():
+        try:
+            plans.append(planned := plan(STEPS, settings, folder, notes))
+        except InputError as error:
+            raise InputError(f"For {folder.name}: {error}") from error
+        model = planned.manifest.model
+        if varies_length and model.context is not None and settings["max_tokens"] > model.context:
+            raise InputError(
+                f"--max-tokens {settings['max_tokens']} is past the context of {model.name}. "
+                f"Give lengths of at most {model.context}."
+            )
+    return plans
+
+
+def _folder_name(model: str, models: Sequence[str]) -> str:
+    """The last part of the model's name, and a hash of the whole where two end alike."""
+    name = _last_part(model)
+    alike = sum(_last_part(other).lower() == name.lower() for other in models) > 1
+    return f"{name}-{hashlib.sha256(model.encode(errors='replace')).hexdigest()[:6]}" if alike else name
+
+
+def _last_part(model: str) -> str:
+    name, at, revision = model.partition("@")
+    return re.sub(r"[^\w.]+", "-", f"{Path(name).name}{at}{revision}").strip("-.")[-80:] or "model"

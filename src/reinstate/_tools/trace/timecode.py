@@ -1,0 +1,110 @@
+"""Turns a head's projection into a place in the document, by quoting passages whose places are known."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.stats import kendalltau
+
+from reinstate._api.memory import Memory
+from reinstate._prompts.sort import Wording
+from reinstate._run.traces import Place, Source, TimeCode
+from reinstate._text import Document
+from reinstate._tools.trace.quoting import quoting_by_word
+
+COVERAGE = 0.9
+LONGEST_PROBE = 50  # words
+_MOST_PROBES, _FEWEST_PROBES, _SHORTEST_PROBE = 40, 12, 12
+_SIGNIFICANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A rising curve from projection to position, with the error that `COVERAGE` of new passages stay within."""
+
+    projections: np.ndarray  # [knots]
+    positions: np.ndarray  # [knots]
+    error: int
+
+
+def calibrate(projections: np.ndarray, positions: np.ndarray) -> Calibration | None:
+    """Both are [probes]. None unless the projection rises with position, and places better than "the middle" does."""
+    if not np.ptp(projections) or kendalltau(projections, positions, alternative="greater").pvalue > _SIGNIFICANCE:
+        return None
+    left_out = [
+        np.interp(projection, *_curve(np.delete(projections, probe), np.delete(positions, probe)))
+        for probe, projection in enumerate(projections)
+    ]
+    rank = math.ceil(COVERAGE * (len(positions) + 1)) - 1
+    error, blind_error = (np.sort(abs(guess - positions))[rank] for guess in (np.array(left_out), positions.mean()))
+    return Calibration(*_curve(projections, positions), math.ceil(error)) if error < blind_error else None
+
+
+def _curve(projections: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Isotonic regression, with each level stretch drawn in to its centre so that the curve has no steps."""
+    distinct, group, counts = np.unique(projections, return_inverse=True, return_counts=True)
+    fit = isotonic_regression(np.bincount(group, positions) / counts, weights=counts)
+    blocks = fit.blocks[:-1]
+    return np.add.reduceat(distinct * counts, blocks) / fit.weights, fit.x[blocks]
+
+
+class Clock:
+    """One head's time code on one document.
+
+    A short text gives a weaker code than a long one, so each length has its own calibration. All come from the same
+    probes, whose first words do not depend on their later ones.
+    """
+
+    def __init__(self, memory: Memory, document: Document, wording: Wording, head: str, direction: np.ndarray) -> None:
+        self.memory, self.document, self.wording, self.head, self.direction = memory, document, wording, head, direction
+        count = min(_MOST_PROBES, len(document) // _SHORTEST_PROBE)
+        self._longest = min(LONGEST_PROBE, len(document) // max(count, 1))  # so that no two probes overlap
+        self._starts = np.linspace(0, len(document) - self._longest, count).astype(int)
+        self._projections = self._tokens = np.empty((count, 0))  # [probes, words]
+        self._calibrations: dict[int, Calibration | None] = {}
+
+    def prepare(self, words: int) -> None:
+        """Quotes the probes, if they are not yet long enough for a text of so many words."""
+        words = min(max(words, _SHORTEST_PROBE), self._longest)
+        if len(self._starts) < _FEWEST_PROBES or words <= self._projections.shape[1]:
+            return
+        probes = [quoting_by_word(self.wording, self.document, start, start + words) for start in self._starts.tolist()]
+        self._projections = self.memory.record(probes, self.head).output[:, :, 0].numpy() @ self.direction
+        self._tokens = np.array([np.diff(list(self.memory.prompt(probe).spans.values()))[:, 0] for probe in probes])
+
+    def read(self, projection: float, words: int, attended: Source) -> TimeCode:
+        """The place of the middle of a text of so many words. It is compared with `attended`, never moved by it."""
+        if len(self._starts) < _FEWEST_PROBES:
+            return {"projection": projection, "place": None, "reason": "the text is too short to calibrate it on"}
+        words = min(words, self._longest)
+        if words not in self._calibrations:
+            self._calibrations[words] = self._calibrate(words)
+        calibration = self._calibrations[words]
+        if calibration is None:
+            length = f"{words} {self.document.unit}" if words > 1 else f"single {self.document.unit}"
+            reason = f"{self.head} has no usable code for {length} of this text"
+            return {"projection": projection, "place": None, "reason": reason}
+        place = self._place(projection, calibration, words, attended)
+        return {"projection": projection, "place": place, "reason": None}
+
+    def _calibrate(self, words: int) -> Calibration | None:
+        self.prepare(words)
+        # A token of an answer has others before it, unlike the first word of a quote.
+        first, last = (0, words) if words > 1 else (_SHORTEST_PROBE - 1, _SHORTEST_PROBE)
+        projections = np.average(self._projections[:, first:last], axis=1, weights=self._tokens[:, first:last])
+        return calibrate(projections, self._starts + (first + last) / 2)
+
+    def _place(self, projection: float, calibration: Calibration, words: int, attended: Source) -> Place:
+        document, error = self.document, calibration.error
+        position = int(np.interp(projection, calibration.projections, calibration.positions))
+        low, high = document.chars(max(position - error, 0), min(position + error + 1, len(document)))
+        return {
+            "position": position,
+            "start": int(document.word_starts[position]),
+            "low": low,
+            "high": high,
+            "error_words": error,
+            "calibration_words": words,
+            "agrees": low < attended["end"] and attended["start"] < high,
+        }
