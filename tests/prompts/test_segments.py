@@ -77,3 +77,17 @@ def test_a_partner_says_nothing_of_position():
     drawn = [partners(200, generator) for _ in range(200)]
     assert all(sorted(each) == list(range(200)) and (each != np.arange(200)).all() for each in drawn)
     assert abs(np.mean([stats.kendalltau(np.arange(200), each).statistic for each in drawn])) < 0.02
+
+
+def test_numpy_integers_draw_what_pythons_do():
+    assert reinstate.pairs(GLACIER, *np.uint8([9, 200, 3])).equals(reinstate.pairs(GLACIER, 9, 200, 3))
+    assert repr(reinstate.segments(GLACIER, *np.int64([9, 20, 3]))) == repr(reinstate.segments(GLACIER, 9, 20, 3))
+
+
+@pytest.mark.parametrize("draw", [reinstate.pairs, reinstate.segments])
+@pytest.mark.parametrize(
+    "mistake", [{"document": "story:tram"}, {"count": 2.5}, {"count": None}, {"segment_words": 0}, {"seed": -1}]
+)
+def test_a_mistaken_call_names_the_argument(draw, mistake):
+    with pytest.raises(reinstate.InputError, match=f"`{min(mistake)}`"):
+        draw(**{"document": GLACIER, "count": 3} | mistake)

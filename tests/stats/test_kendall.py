@@ -35,7 +35,7 @@ def test_values_that_are_not_finite_are_refused():
         kendall_tau(np.array([[0.0, np.nan, 1.0]]), np.arange(3))
 
 
-@pytest.mark.parametrize("segments", [301, 480, 1300])
+@pytest.mark.parametrize("segments", [451, 480, 1400])
 @pytest.mark.parametrize("tied_positions", [1, 3])
 def test_long_documents_agree_with_scipy(segments, tied_positions):
     rng = np.random.default_rng(segments)
@@ -48,7 +48,7 @@ def test_long_documents_agree_with_scipy(segments, tied_positions):
     np.testing.assert_allclose(kendall_tau(values, position), [reference(v, position) for v in values], atol=1e-12)
 
 
-@pytest.mark.parametrize("lengths", [(40, 60), (320,), (350, 12, 500)])
+@pytest.mark.parametrize("lengths", [(40, 60), (460,), (470, 12, 520)])
 def test_thresholds_are_those_of_counting_every_permutation(lengths):
     rng = np.random.default_rng(0)
     values = [rng.normal(size=(4, 6, length)) for length in lengths]

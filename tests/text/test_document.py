@@ -1,5 +1,6 @@
 import unicodedata
 
+import numpy as np
 import pytest
 import regex
 from hypothesis import given, settings
@@ -106,6 +107,7 @@ def test_shuffling_permutes_whole_blocks_by_seed(sentence):
 def test_cutting_renaming_and_hashing():
     doc = document("abc de. Fg hi.")
     assert doc.chars(1, 3) == (4, 10)
+    assert doc.cut(np.uint8(3)).passage(np.int64(1), np.int32(3)) == "de. Fg"
     assert doc.cut(3).text == "abc de. Fg" and doc.cut(99) == doc
     assert doc.cut(1).sha256.startswith("ba7816bf8f01cfea")  # the standard's test vector for "abc"
     assert repr(doc.renamed("other")) == "Document('other', 4 words)"
@@ -121,6 +123,11 @@ def test_cutting_renaming_and_hashing():
         (lambda doc: doc.passage(2, 5), "no passage"),
         (lambda doc: doc.cut(0), "at least 1"),
         (lambda doc: doc.shuffled(0), "at least 1"),
+        (lambda doc: doc.cut("3"), "`words`"),
+        (lambda doc: doc.passage(0, 1.5), "`stop`"),
+        (lambda doc: doc.shuffled(1, seed=-1), "`seed`"),
+        (lambda doc: doc.renamed(None), "`name`"),
+        (lambda doc: document(b"bytes"), "`text`"),
         (lambda doc: doc.shuffled(4), "single block"),
         (lambda doc: document(" \ufeff\n"), "empty"),
     ],

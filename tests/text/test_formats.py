@@ -63,7 +63,7 @@ def read(folder, name, content):
     return read_document(folder / name)
 
 
-@pytest.mark.filterwarnings("ignore:.*(is not UTF-8|sitting.xml were left out)")
+@pytest.mark.filterwarnings("ignore:.*(is not UTF-8|sitting.xml were not)")
 @pytest.mark.parametrize("name", SAVED)
 def test_every_format_gives_the_same_words(tmp_path, name):
     for encoding, line_end in [("utf-8", "\n"), ("utf-16", "\r\n"), ("utf-8-sig", "\r")]:

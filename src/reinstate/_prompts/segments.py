@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
+from reinstate._arguments import Count, Index, checked
 from reinstate._errors import InputError
 from reinstate._prompts.question import Passage
 from reinstate._seeds import stream
@@ -20,11 +21,10 @@ _SHORT_TEXT_BINS = 6
 @functools.lru_cache(maxsize=16)
 def usable_starts(document: Document, words: int) -> np.ndarray:
     """The sentence starts whose segment fits in the text and occurs there only once."""
-    if words < 1:
-        raise InputError(f"A segment cannot have {words} {document.unit}. Give a length of at least 1.")
     starts = document.sentence_starts[document.sentence_starts + words <= len(document)]
     index = TextIndex(document.text)
-    places = (index.find_all(document.passage(start, start + words)) for start in starts.tolist())
+    spans = zip(document.word_starts[starts].tolist(), document.word_ends[starts + words - 1].tolist(), strict=True)
+    places = (index.find_all(document.text[start:end]) for start, end in spans)
     return starts[np.array([len(list(islice(found, 2))) == 1 for found in places], dtype=bool)]
 
 
@@ -32,9 +32,10 @@ def bin_edges(document_words: int, segment_words: int) -> list[int]:
     """Ascending edges from 0 to the greatest distance. A bin holds its upper edge."""
     top = max(1, document_words - segment_words)
     if top >= _SHORT_TEXT:
-        inner = [edge for edge in EDGES if 1.15 * edge < top]  # a sliver of a last bin joins its neighbour
+        inner = [edge for edge in EDGES if 1.15 * edge < top]  # a very narrow last bin joins its neighbour
     else:
-        inner = [int(float(f"{top / 2**halvings:.2g}")) for halvings in range(_SHORT_TEXT_BINS - 1, 0, -1)]
+        halves = [top / 2**halvings for halvings in range(_SHORT_TEXT_BINS - 1, 0, -1)]
+        inner = [int(float(f"{edge:.2g}")) for edge in halves]  # rounded to two significant digits
     return [0, *(edge for edge in inner if edge >= 2 * segment_words), top]
 
 
@@ -49,7 +50,8 @@ def most_pairs(document: Document, segment_words: int) -> int:
     return max(bins * size for bins, size in enumerate(sizes, 1))
 
 
-def pairs(document: Document, count: int, segment_words: int = 50, seed: int = 0) -> pd.DataFrame:
+@checked
+def pairs(document: Document, count: int, segment_words: Count = 50, seed: Index = 0) -> pd.DataFrame:
     """Draw pairs of segments that do not overlap, spread evenly over the distance bins that can be filled.
 
     The bins take turns, so the first rows are spread evenly too. The columns are `pair`, `earlier` and `later`
@@ -69,6 +71,7 @@ def pairs(document: Document, count: int, segment_words: int = 50, seed: int = 0
     generator, earlier, later = stream(seed, "pairs"), np.empty(count, np.int64), np.empty(count, np.int64)
     for turn, (first, counts) in enumerate(bins[index] for index in chosen):
         rows, ends = slice(turn, None, len(chosen)), counts.cumsum()
+        # Number the bin's pairs, draw some numbers, and find the earlier and later start of each.
         drawn = generator.choice(ends[-1], len(earlier[rows]), replace=False)
         owner = np.searchsorted(ends, drawn, "right")
         earlier[rows], later[rows] = starts[owner], starts[first[owner] + drawn - (ends - counts)[owner]]
@@ -96,7 +99,8 @@ def disjoint_starts(document: Document, segment_words: int) -> list[int]:
     return starts
 
 
-def segments(document: Document, count: int, segment_words: int = 50, seed: int = 0) -> list[Passage]:
+@checked
+def segments(document: Document, count: int, segment_words: Count = 50, seed: Index = 0) -> list[Passage]:
     """Draw segments that start at a sentence, occur once and do not overlap, in the order of the text."""
     starts = disjoint_starts(document, segment_words)
     if not 1 <= count <= len(starts):

@@ -94,7 +94,7 @@ class Dependence:
 
     @cached_property
     def freedom(self) -> float:
-        """Satterthwaite's degrees of freedom of that variance, were linked items equally correlated.
+        """Satterthwaite's degrees of freedom of that variance, assuming equal correlation between linked items.
 
         With L the centred links it is tr(L²)² / tr(L⁴): about the number of separate segments or groups.
         """

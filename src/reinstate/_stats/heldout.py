@@ -1,4 +1,4 @@
-"""Reduce one held-out document to the little that localisation needs, so that its vectors can be let go."""
+"""Reduce a held-out document to its projections, so that its vectors need not stay in memory."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def reduce_document(document: Representations, encoding: Probes, retrieval: Prob
     enc, enc_own, ridge_enc = project(document["encoding"], direction, encoding.direction, encoding.ridge)
     ret, ridge_ret = project(document["retrieval"], direction, retrieval.ridge)
     drawn = project(document["retrieval_document"], direction)[0]
-    # A part too small to change the head's fp32 output holds no order, whatever its last digits do.
+    # If the document's part is below the fp32 rounding of the head's output, its order is noise: set it to 0.
     drawn *= (np.ptp(drawn, axis=1) > np.finfo(np.float32).eps * np.ptp(ret, axis=1))[:, None]
     return HeldOut(
         position=document["position"].copy(),

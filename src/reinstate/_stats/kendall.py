@@ -12,15 +12,18 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import kendalltau, rankdata
 
+from reinstate._stats.threads import map_in_threads
+
 _BLOCK = 4096  # segment pairs in one product: bounds memory, and keeps fp32 sums exact
-_MANY_SEGMENTS = 300
+_MANY_SEGMENTS = 450  # about where the product becomes the slower route
 _BUCKET = 48  # segments that are compared pair by pair
 
 
 def kendall_tau(values: np.ndarray, position: np.ndarray) -> np.ndarray:
     """τ-b of values [heads, segments] with position [segments] -> [heads]. A constant head gives 0."""
-    if len(position) > 4 * _MANY_SEGMENTS:  # until then, taking all heads together is quicker
-        return resampled_tau(values, position, np.ones((1, len(position))))[:, 0]
+    if len(position) > 3 * _MANY_SEGMENTS:  # until then, taking all heads together is quicker
+        *heads, places = _ranks(np.vstack([values, position])).T
+        return np.concatenate([_tau_in_buckets(head, places, np.ones((len(places), 1), np.float32)) for head in heads])
     order = np.argsort(position, kind="stable")
     ranks, position = _ranks(values[:, order]), position[order]
     concordance = np.zeros(len(values))
@@ -67,7 +70,7 @@ def resampled_tau(values: np.ndarray, position: np.ndarray, counts: np.ndarray) 
     ranks = _ranks(np.vstack([values, position]))  # position is ranked as one more head
     repeats = np.ascontiguousarray(counts.T, dtype=np.float32)  # [segments, resamples]
     if len(position) > _MANY_SEGMENTS:
-        return np.stack([_tau_in_buckets(head, ranks[:, -1], repeats) for head in ranks.T[:-1]])
+        return np.stack(map_in_threads(lambda head: _tau_in_buckets(head, ranks[:, -1], repeats), ranks.T[:-1]))
     has_ties = _untied(ranks) < len(position) * (len(position) - 1) // 2
     concordance, untied = np.zeros((2, len(values) + 1, len(counts)))
     for signs, weights in zip(_pairwise(_sign, ranks), _pairwise(np.multiply, repeats), strict=True):

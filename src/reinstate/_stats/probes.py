@@ -57,6 +57,7 @@ def _along(centred: np.ndarray, spread: np.ndarray, direction: np.ndarray) -> np
     # Unlike BLAS, einsum sums every row in one order, so equal vectors stay tied.
     along = np.einsum("shd,hd->hs", centred, weights)
     leakage = np.finfo(np.float32).eps * np.linalg.norm(spread, axis=1) * np.linalg.norm(weights, axis=1)
+    # A range below `leakage` comes from the rounding of the direction, so the projection counts as constant.
     return along * (np.ptp(along, axis=1) > leakage)[:, None]
 
 

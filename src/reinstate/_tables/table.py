@@ -18,7 +18,7 @@ from reinstate._text.files import ZIP_MAGIC, decode, read_bytes, unpack
 Grid = list[list[str]]  # a row for each that a spreadsheet would show
 Needed = Sequence[Sequence[str]]  # for each column that the table must have, the names it may go by
 
-_HEADER_WITHIN_ROWS, _HEADER_WITHIN_CHARACTERS = 100, 1_000_000
+_HEADER_WITHIN_ROWS, _HEADER_WITHIN_CHARACTERS = 100, 200_000
 _DELIMITER_HINT = re.compile(r'\A"?sep=."?[,;\t]*\n', re.IGNORECASE)  # Excel obeys this line and does not show it
 
 

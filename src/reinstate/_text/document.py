@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from reinstate._arguments import Count, Index, checked
 from reinstate._errors import InputError
 from reinstate._seeds import stream
 from reinstate._text import boundaries
@@ -33,6 +34,7 @@ class Document:
     unit: Unit = field(compare=False)
 
     @classmethod
+    @checked
     def from_text(cls, text: str, name: str) -> "Document":
         """Clean `text` and find its words and sentences. A document's own `text` gives the same document again."""
         text = normalise(text)
@@ -56,6 +58,7 @@ class Document:
         """The hexadecimal SHA-256 of `text` in UTF-8."""
         return hashlib.sha256(self.text.encode()).hexdigest()
 
+    @checked
     def chars(self, start: int, stop: int) -> tuple[int, int]:
         """The [start, end) offsets in `text` of the words [start, stop), which must all exist."""
         if not 0 <= start < stop <= len(self):
@@ -66,16 +69,14 @@ class Document:
         """The text of the words [start, stop)."""
         return self.text[slice(*self.chars(start, stop))]
 
-    def cut(self, words: int) -> "Document":
+    @checked
+    def cut(self, words: Count) -> "Document":
         """The document of the first `words` words, or this one if it has no more than that."""
-        if words < 1:
-            raise InputError(f"{self!r} cannot be cut to {words} {self.unit}. Keep at least 1.")
         return self if words >= len(self) else self.from_text(self.passage(0, words), self.name)
 
-    def shuffled(self, block_sentences: int = 4, seed: int = 0, name: str | None = None) -> "Document":
+    @checked
+    def shuffled(self, block_sentences: Count = 4, seed: Index = 0, name: str | None = None) -> "Document":
         """The same words, in blocks of `block_sentences` sentences in random order. By default, NAME-shuffled."""
-        if block_sentences < 1:
-            raise InputError(f"Blocks of {block_sentences} sentences cannot be shuffled. Give a size of at least 1.")
         edges = [*self.sentence_starts[::block_sentences].tolist(), len(self)]
         blocks = [self.passage(start, stop) for start, stop in pairwise(edges)]
         if len(blocks) < 2:
@@ -87,6 +88,7 @@ class Document:
         # A line break becomes a space, or nothing between Chinese or Japanese characters.
         return self.from_text("\n".join(blocks[index] for index in order), name or f"{self.name}-shuffled")
 
+    @checked
     def renamed(self, name: str) -> "Document":
         """The same document under another name."""
         return replace(self, name=name)

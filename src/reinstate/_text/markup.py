@@ -18,7 +18,16 @@ UNREAD_TAGS = {
 # Classes, ARIA roles and EPUB types, in lower case.
 _UNREAD_ROLES = {
     *("pagenum", "pageno", "pagebreak", "doc-pagebreak", "sr-only", "screen-reader-text", "visually-hidden"),
-    *("mw-editsection", "mw-jump-link", "mw-cite-backlink", "navbox", "catlinks", "printfooter", "headerlink"),
+    *(
+        "mw-editsection",
+        "mw-jump-link",
+        "mw-cite-backlink",
+        "navbox",
+        "catlinks",
+        "noprint",
+        "printfooter",
+        "headerlink",
+    ),
 }
 _UNREAD_ARIA_ROLES = {"navigation", "menu", "menubar", "toolbar", "search", "dialog", "banner", "contentinfo"}
 _NOTE_ROLES = {"noteref", "doc-noteref", "backlink", "doc-backlink", "fnanchor", "footnote-ref", "footnote-reference"}
@@ -112,10 +121,10 @@ def element_text(root: Any) -> str:
 
 def _around_main(root: Any) -> set[Any]:
     """The site's own headers, footers and sidebars, on a page that says which part is its content."""
-    main = next(iter(root.xpath(".//main | .//*[@role='main']")), None)
-    if main is None:
+    mains = root.xpath(".//main | .//*[@role='main']") or root.xpath(".//article")
+    if len(mains) != 1:
         return set()
-    return set(root.iter("header", "footer", "aside")) - {*main.iter(), *main.iterancestors()}
+    return set(root.iter("header", "footer", "aside")) - {*mains[0].iter(), *mains[0].iterancestors()}
 
 
 def _is_hidden(element: Any, tag: str, roles: set[str]) -> bool:
@@ -155,6 +164,6 @@ def _is_mark(element: Any, tag: str, roles: set[str], before: str) -> bool:
         return False
     if label[0] == "[" or before[-1] == "[" or (_BEFORE_NOTE.search(before[-4:]) and not label.isalpha()):
         return True
-    return bool(
-        target and (is_raised or _NOTE_SYMBOL.fullmatch(label) or _NOTE_TARGET.search(target.partition("#")[2]))
-    )
+    if target is None:
+        return False
+    return bool(is_raised or _NOTE_SYMBOL.fullmatch(label) or _NOTE_TARGET.search(target.partition("#")[2]))

@@ -43,8 +43,8 @@ _MARKUP = re.compile(
     | <(script|style|rt)\b[^<>]*+(?<!/)>(?:(?!<\1\b).)*?</\1\s*>     # code or a ruby reading that is closed
     | <[/!?]?[a-z](?:="[^"]*+"|[^<>])*+>                             # a tag
     | !\[[^\[\]\n]*+\] | https?://[!-~]+                             # an image or an address
-    | (?<=\])(?:\([^()\n]*+\)|\[[^\[\]\n]*+\]) | ^\[[^\n]+\]:[ ]\S*[/\#.]\w\S*$   # a link's target
-    | ^(?:[\w/-]++\n)?[\d:.,]++[ ]-->[ ][\d:.,]++(?:[ ]\w+:\S+)*  # a cue's name and timing
+    | (?<=\])(?:\([^()\n]*+\)|\[[^\[\]\n]*+\]) | ^\[[^\n]+\]:[ ]\S*[/\#.]\w\S*$  # a link's target
+    | ^(?:[\w/-]++\n)?[\d:.,]++[ ]-->[ ][\d:.,]++(?:[ ]\w+:\S+)*     # a cue's name and timing
     """,
     re.VERBOSE | re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
@@ -70,7 +70,7 @@ def _note_dropped_words(path: Path, saved: str, text: str) -> None:
     total, kept = (sum(map(str.isalpha, each)) for each in (visible, text))
     if total - kept > max(_SMALL_SHARE * total, _FEW_LETTERS):
         note(
-            f"About {1 - kept / total:.0%} of the words in {path} were left out, as not being its running text. "
+            f"About {1 - kept / total:.0%} of the words in {path} were not taken for running text, and are left out. "
             "`reinstate text FILE` shows what is read; to keep more, save it as plain text."
         )
 
@@ -91,7 +91,8 @@ def _running_and_saved_text(path: Path, encoding: str | None) -> tuple[str, str]
         raise _unsupported(path, f"a {suffix} file")
     text = decode(data, str(path), encoding)
     reader = _reader_by_content(text) or _READERS.get(suffix)
-    return reader(text, str(path)) if reader and text.strip() else text, text
+    running = reader(text, str(path)) if reader and text.strip() else text
+    return running, text
 
 
 def _reader_by_content(text: str) -> Reader | None:
