@@ -107,9 +107,10 @@ def _tau_in_buckets(ranks: np.ndarray, position: np.ndarray, repeats: np.ndarray
     for row in np.split(table, buckets):
         discordant += np.einsum("br,br->r", row, higher @ earlier)
         earlier += row
-    by_rank, by_position, by_either = (
-        _untied_pairs(labels, repeats) for labels in (ranks, position, ranks * np.float64(len(ranks)) + position)
-    )
+    by_rank = by_either = by_position = _untied_pairs(position, repeats)
+    if min(len(np.unique(ranks)), len(np.unique(position))) < len(ranks):  # without ties the three are equal
+        by_rank = _untied_pairs(ranks, repeats)
+        by_either = _untied_pairs(ranks * np.float64(len(ranks)) + position, repeats)
     return _cosine(by_rank + by_position - by_either - 2 * discordant, by_rank, by_position)
 
 

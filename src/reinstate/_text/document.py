@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from numbers import Integral
 
 from reinstate._arguments import Count, Index, checked
 from reinstate._errors import InputError
@@ -58,11 +59,14 @@ class Document:
         """The hexadecimal SHA-256 of `text` in UTF-8."""
         return hashlib.sha256(self.text.encode()).hexdigest()
 
-    @checked
     def chars(self, start: int, stop: int) -> tuple[int, int]:
         """The [start, end) offsets in `text` of the words [start, stop), which must all exist."""
-        if not 0 <= start < stop <= len(self):
-            raise InputError(f"[{start}, {stop}) is no passage of {self!r}. Give 0 <= start < stop <= {len(self)}.")
+        # Checked here and not by `checked`, which would cost more than all the rest of this frequent call.
+        if not (isinstance(start, Integral) and isinstance(stop, Integral) and 0 <= start < stop <= len(self)):
+            raise InputError(
+                f"[{start!r}, {stop!r}) is no passage of {self!r}. "
+                f"Give whole numbers with 0 <= `start` < `stop` <= {len(self)}."
+            )
         return int(self.word_starts[start]), int(self.word_ends[stop - 1])
 
     def passage(self, start: int, stop: int) -> str:
