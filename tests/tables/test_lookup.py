@@ -1,7 +1,7 @@
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from reinstate._tables.lookup import SegmentFinder
+from reinstate._tables.judgments import SegmentFinder
 from reinstate._text import Document
 from reinstate._text.normalise import normalise
 

@@ -9,7 +9,7 @@ import pandas as pd
 from reinstate._arguments import checked, with_columns
 from reinstate._errors import InputError
 from reinstate._run.folder import RunFolder
-from reinstate._stats.sample import Sample, pairs_of
+from reinstate._stats.sample import Answering, Change, Sample, pairs_of
 from reinstate._text import Document
 
 _SCORED_COLUMNS = ("trial", "pair", "a_is_first", "position_a", "position_b", "segment_words", "logp_a", "logp_b")
@@ -67,13 +67,13 @@ def score(trials: Trials, baseline: Trials | None = None) -> pd.DataFrame:
     """
     pairs = _pairs(trials, "trials")
     if baseline is None:
-        answering = pairs.answering()
+        answering = Answering(pairs)
         estimates = [answering.accuracy, answering.mean_margin]
     else:
-        before, places = _pairs(baseline, "baseline").rows, ["position_earlier", "position_later"]
-        if not before[places].equals(pairs.rows[places]):
+        before, places = _pairs(baseline, "baseline"), ["position_earlier", "position_later"]
+        if not before.rows[places].equals(pairs.rows[places]):
             raise InputError("The baseline holds other pairs than the trials. Judge the same pairs in both.")
-        change = pairs.change_from(before)
+        change = Change(pairs, before)
         estimates = [change.delta_accuracy, change.delta_margin]
     return pd.DataFrame(estimates, ["accuracy", "margin"]).replace([-np.inf, np.inf], np.nan)
 

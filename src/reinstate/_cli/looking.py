@@ -51,9 +51,7 @@ def generate(
     given: Given,
     folder: Folder,
     ask: Annotated[str, typer.Option(metavar="TEXT", help="The question that follows the text.", show_default=False)],
-    text: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The text to read. By default, the test document.")
-    ] = None,
+    text: Annotated[str | None, typer.Option(metavar="FILE", help="What to read. By default, the test text.")] = None,
     heads: Heads = None,
     max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = 64,
     as_json: Json = False,
@@ -61,9 +59,9 @@ def generate(
 ) -> None:
     """Generate a greedy reply with the temporal direction scaled, by default removed, beside the unedited one."""
     alphas, run = resolve({"alphas": (0,)} | given)[0].alphas, opened(folder)
-    from reinstate._tools.generate import Request, generate
+    from reinstate._tools.generate import generate
 
-    result = generate(run, Request(ask, text, heads or (), alphas, max_new_tokens), with_model(given, model))
+    result = generate(run, ask, heads or (), alphas, max_new_tokens, with_model(given, model) | {"text": text})
     read = result["document"]
     if read["words"] < read["uncut_words"]:
         tell(f"{read['name']} was cut from {read['uncut_words']:,} to {read['words']:,} {read['unit']}.")
@@ -89,9 +87,7 @@ def trace(
         list[str] | None,
         typer.Option("--head", help="A head, as L8H11. Repeat the flag to pool. By default, those that reinstate."),
     ] = None,
-    max_tokens: Annotated[
-        int | None, typer.Option(min=1, help="Cut the text so that its prompts have at most this many.")
-    ] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="Cut the text so that its prompts fit in this.")] = None,
     max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest answer.")] = 128,
     out: Annotated[
         Path | None,
@@ -102,8 +98,7 @@ def trace(
 ) -> None:
     """Show which passage the head retrieves while the model reads a quote or answers a question."""
     from reinstate._text import load_source
-    from reinstate._tools.trace.request import Request, checked_texts, chosen_heads
-    from reinstate._tools.trace.saving import check_out, save
+    from reinstate._tools.trace.request import Request, check_out, checked_texts, chosen_heads, save
 
     quotes, ask = checked_texts(quotes or [], ask)
     run = opened(folder)
@@ -112,9 +107,9 @@ def trace(
         check_out(out)
     document = load_source(text, encoding=given.get("encoding"))
     request = Request(document, quotes, ask, heads, max_tokens, max_new_tokens, notes)
-    from reinstate._tools.trace import running  # torch takes seconds to load, so the checks come first
+    from reinstate._tools.trace import tracer  # torch takes seconds to load, so the checks come first
 
-    found = running.trace(run, request, with_model(given, model))
+    found = tracer.trace(run, request, with_model(given, model))
     try:
         saved = save(found, folder, out)
     finally:  # neither a full disk nor a closed pipe may lose the result

@@ -106,8 +106,8 @@ def series(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check every run, and state the work needed.")] = False,
 ) -> None:
     """Localise at each of several checkpoints or context lengths, and plot TRS and the top head along them."""
-    from reinstate._report.files import check_page
     from reinstate._report.lineup import shortfall
+    from reinstate._report.page import check_page
     from reinstate._tools.series import members_of, plan_all
 
     from_file, notes = read_study_file(study_file)

@@ -4,10 +4,9 @@ import json
 import re
 
 import pandas as pd
-import vl_convert
 
+from reinstate._figures.charts import CONFIG
 from reinstate._figures.parts import Figure
-from reinstate._figures.style import CONFIG
 
 FORMATS = ("pdf", "svg", "png", "csv")
 PNG_SCALE = 3  # 300 dots an inch, for a figure 700 wide printed across 7 inches
@@ -22,6 +21,8 @@ _TRANSLATION = re.compile(r'transform="translate\(([-0-9.e]+),([-0-9.e]+)\)"')
 
 def export(figure: Figure) -> dict[str, bytes]:
     """The figure's files, by their names. The chart is laid out once, so that all show the same."""
+    import vl_convert  # here, so that a compute node can do without it
+
     spec = json.dumps(figure.chart | {"config": CONFIG}, ensure_ascii=False, allow_nan=False)
     spec = printable(_ESCAPED_NOT_XML.sub(lambda match: match[1] or "\ufffd", spec))
     svg = _PATH.sub(_shortened, vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from reinstate._figures import charts
-from reinstate._figures.parts import Spec
-from reinstate._figures.style import BLUE, DIVERGING, INK, ORANGE, PALE, Look, Looks
+from reinstate._figures.charts import BLUE, DIVERGING, INK, ORANGE, PALE, Look, Looks, Spec
 
 STANDINGS = {"Not significant": Look(PALE), "Significant": Look(ORANGE, "square"), "Reinstates": Look(BLUE, "diamond")}
 TAU_ENC, TAU_RET = "τ at encoding", "τ at retrieval"

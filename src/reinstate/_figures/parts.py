@@ -1,12 +1,26 @@
-"""What a page is made of. Every string here is plain text, and is escaped where it is shown."""
+"""What a page is made of, and how estimates become a figure's rows or a table's cells.
 
-from collections.abc import Sequence
+Every string here is plain text, and is escaped where it is shown.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-Spec = dict[str, Any]  # a Vega-Lite chart, or a part of one
+from reinstate._figures import charts
+from reinstate._figures.charts import WIDTH, Looks, Spec, category, quantity
+from reinstate._figures.wording import number
+from reinstate._stats.intervals import CHANCE, Estimate
+from reinstate._stats.sample import Change, InBin, Result
+
+Row = dict[str, Any]
+
+CONDITIONS = {"intact": "Intact text", "shuffled": "Shuffled text", "no_document": "No text"}
+CHANGES = {"delta_accuracy": "Change in accuracy", "delta_margin": "Change in mean margin (nats)"}
 
 
 @dataclass(frozen=True)
@@ -32,3 +46,71 @@ class Section:
     key: str
     title: str
     parts: Sequence[Figure | Table | str | None]  # a string is a paragraph; None is left out
+
+
+def row(estimate: Estimate, **labels: Any) -> Row:
+    """The labels, then `value`, `low` and `high`. An infinite limit is left empty."""
+    numbers = {"value": estimate.value, "low": estimate.low, "high": estimate.high}
+    return labels | {key: x if math.isfinite(x) else math.nan for key, x in numbers.items()}
+
+
+def change_rows(change: Change, **labels: Any) -> list[Row]:
+    estimates = zip(CHANGES, (change.delta_accuracy, change.delta_margin), strict=True)
+    return [row(estimate, **labels, measure=measure) for measure, estimate in estimates]
+
+
+def by_bin(bins: Iterable[InBin[Result]], measure: str, pick: Callable[[Result], Estimate], **labels: Any) -> list[Row]:
+    """A row for each distance bin, with its edges and its size."""
+    kept = ("bin_low", "bin_high", "median_distance", "judgments", "pairs")
+    described = [(each.result, {key: x for key, x in each.as_json().items() if key in kept}) for each in bins]
+    return [row(pick(result), **labels, measure=measure, **columns) for result, columns in described]
+
+
+def accuracy_panels(data: pd.DataFrame, unit: str, looks: Looks, *, same_bins: bool = False) -> Spec:
+    """Rows of `by_bin`, in a panel for each value of the column `panel`."""
+    looks = {name: look for name, look in looks.items() if name in set(data["series"])}
+    width, panels = 235 if data["panel"].nunique() > 2 else 330, []
+    for title, part in data.groupby("panel", sort=False):
+        counted = "judgments" if "judgments" in part and part["judgments"].notna().all() else "pairs"
+        rows, x = _with_bins(part, unit, width, counted)
+        x = _with_bins(data, unit, width)[1] if same_bins else x
+        marks = charts.estimates(rows, x, charts.accuracy_axis(), looks, dodge=4)
+        panels.append(charts.panel(str(title), [*charts.level(CHANCE, "chance"), *marks], width))
+    return charts.side_by_side(panels)
+
+
+def _with_bins(data: pd.DataFrame, unit: str, width: float = WIDTH, count: str = "pairs") -> tuple[pd.DataFrame, Spec]:
+    """The rows, nearest first, with a `bin` and a `tip`; and an axis for them."""
+    rows = data.sort_values(["bin_low", "bin_high"], kind="stable")
+    rows = rows.assign(bin=list(map(_bin_name, rows["bin_low"], rows["bin_high"])))
+    rows = with_tips(
+        rows, [f"{r['series']}, {r['bin']} {unit}, {r[count]:,.0f} {count}" for r in rows.to_dict("records")]
+    )
+    edges = rows[["bin_low", "bin_high"]].drop_duplicates().astype(float).fillna(np.inf).to_numpy()
+    if (edges[1:, 0] < edges[:-1, 1]).any():  # texts of different lengths: their bins overlap, and have no one order
+        ends = (rows["median_distance"].min() / 1.3, rows["median_distance"].max() * 1.3)
+        ticks = {"values": [step * 10**power for power in range(7) for step in (1, 2, 5)], "tickCount": 100}
+        axis = quantity("median_distance", f"Median distance in the bin ({unit})", ends, format=",d", **ticks)
+        return rows, axis | {"scale": axis["scale"] | {"type": "log"}}
+    return rows, category("bin", f"Distance between the segments ({unit})", rows["bin"], width)
+
+
+def with_tips(rows: pd.DataFrame, subjects: Iterable[str], *, signed: bool = False) -> pd.DataFrame:
+    found = [Estimate(*limits) for limits in rows[["value", "low", "high"]].to_numpy(float)]
+    tips = [f"{subject}: {number(each, signed=signed)}" for subject, each in zip(subjects, found, strict=True)]
+    return rows.assign(tip=tips)
+
+
+def cell(
+    estimate: Estimate | None, *, signed: bool = False, level: float | None = None, absent: str = "not run"
+) -> str:
+    return absent if estimate is None else bare(number(estimate, signed=signed, level=level))
+
+
+def bare(estimate: str) -> str:
+    """For a table whose caption says what the brackets hold."""
+    return estimate.replace("95% CI ", "")
+
+
+def _bin_name(low: float, high: float | None) -> str:
+    return f"over {low:,.0f}" if high is None or pd.isna(high) else f"{low:,.0f}–{high:,.0f}"

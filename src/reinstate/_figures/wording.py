@@ -10,7 +10,6 @@ Answer = tuple[Verdict, str]
 
 NOT_RUN: Answer = ("not_run", "This step has not run.")
 PROMISING = 0.65  # an accuracy this high whose interval holds chance is put down to too few pairs
-NEGLIGIBLE = 0.05  # an effect on accuracy is called absent only when its whole interval lies within this
 
 
 class Finding(NamedTuple):
@@ -21,10 +20,6 @@ class Finding(NamedTuple):
     verdict: Verdict
     text: str
     heading: str = ""  # only the main questions have one: they come first, and are the columns of a comparison
-
-
-def negligible(estimate: Estimate, level: float = 0) -> bool:
-    return estimate.above(level - NEGLIGIBLE) and estimate.below(level + NEGLIGIBLE)
 
 
 def number(estimate: Estimate, *, signed: bool = False, level: float | None = None) -> str:
@@ -74,10 +69,6 @@ def name_heads(heads: str | list[str]) -> str:
     if len(heads) > 4:
         return f"{', '.join(heads[:3])} and {count(len(heads) - 3, 'other head')}"
     return heads[0] if len(heads) == 1 else f"{', '.join(heads[:-1])} and {heads[-1]}"
-
-
-def capitalised(text: str) -> str:
-    return text[0].upper() + text[1:]
 
 
 def why_untestable(accuracy: Estimate) -> str | None:

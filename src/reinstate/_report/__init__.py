@@ -6,10 +6,10 @@ from pathlib import Path
 
 def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
     """Write the report of one run, or a comparison of several, with `figures/` beside it. Returns the page."""
-    # Imported here, so that a compute node can do without the report's libraries.
+    # Imported here, so that `--help` is quick.
     from reinstate._report.comparison import comparison_page
-    from reinstate._report.files import page_path, publish
     from reinstate._report.lineup import Lineup
+    from reinstate._report.page import page_path, publish
     from reinstate._report.single import run_page
     from reinstate._run.folder import RunFolder
 

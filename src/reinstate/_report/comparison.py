@@ -7,12 +7,11 @@ from reinstate._experiments.intervene.results import find_edit
 from reinstate._experiments.localize.results import top_head
 from reinstate._experiments.readout.results import readout
 from reinstate._experiments.summary import findings, missing_steps
-from reinstate._figures.parts import Table
-from reinstate._figures.rows import cell
+from reinstate._figures.parts import Table, cell
 from reinstate._figures.wording import share
 from reinstate._report.comparison_figures import sections
-from reinstate._report.html import Page
 from reinstate._report.lineup import Lineup, shortfall, tokens_read
+from reinstate._report.page import Page
 from reinstate._report.single import settings_as_text
 
 

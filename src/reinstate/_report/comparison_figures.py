@@ -7,9 +7,8 @@ import pandas as pd
 
 from reinstate._experiments.behaviour.figures import accuracy_rows
 from reinstate._figures import charts, maps
-from reinstate._figures.parts import Figure, Section, Spec
-from reinstate._figures.rows import accuracy_panels, with_tips
-from reinstate._figures.style import BLUE, GREY, ORANGE, Look, looks_for
+from reinstate._figures.charts import BLUE, GREY, ORANGE, Look, Spec, looks_for
+from reinstate._figures.parts import Figure, Section, accuracy_panels, with_tips
 from reinstate._heads import parse_head
 from reinstate._report.lineup import Lineup, tokens_read
 from reinstate._run.folder import RunFolder

@@ -74,7 +74,7 @@ def _attention(run: RunFolder) -> dict[str, Any]:
         }
     if result := lag(run):
         for profile in (result.mass.top, *result.mass.leading):
-            heads[profile.head]["by_lag"] = [[point.lag, point.value] for point in profile.by_lag]
+            heads[str(profile.head)]["by_lag"] = [[point.lag, point.value] for point in profile.by_lag]
     return heads
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from reinstate._experiments.intervene.results import EditResult, find_edit
 from reinstate._experiments.localize.results import localization, top_head
 from reinstate._experiments.sweep.results import sweep
-from reinstate._figures.parts import Section, Table
-from reinstate._figures.rows import bare, cell
+from reinstate._figures.parts import Section, Table, bare, cell
 from reinstate._figures.wording import share_with_interval
 from reinstate._run.folder import RunFolder
 from reinstate._run.manifest import Manifest

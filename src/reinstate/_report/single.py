@@ -9,7 +9,7 @@ from reinstate._experiments.summary import findings, missing_steps
 from reinstate._figures.parts import Table
 from reinstate._figures.wording import count
 from reinstate._report.explorer import explorer_data
-from reinstate._report.html import Page
+from reinstate._report.page import Page
 from reinstate._report.published import published_sections
 from reinstate._report.traces import trace_section
 from reinstate._run.folder import RunFolder

@@ -4,7 +4,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from reinstate._report.html import render
+from reinstate._report.page import render
 from reinstate._run import traces as wording
 from reinstate._run.folder import RunFolder
 from reinstate._run.traces import FOLDER, Text, Trace, Traced, read_trace

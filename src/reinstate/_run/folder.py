@@ -165,7 +165,8 @@ class RunFolder:
 
     def write_json(self, name: str, content: Any) -> None:
         """Records may stand anywhere in `content`. An infinite number, such as an absent limit, becomes null."""
-        self.write(f"{name}.json", pydantic_core.to_json(content, indent=2, inf_nan_mode="null") + b"\n")
+        text = pydantic_core.to_json(content, indent=2, inf_nan_mode="null", fallback=lambda record: record.as_json())
+        self.write(f"{name}.json", text + b"\n")
 
     def write_tensors(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
         # safetensors stores a strided array's raw buffer, which would scramble it.

@@ -1,7 +1,7 @@
 """How an experiment declares its steps, and what follows from a list of them. docs/architecture.md has an example."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reinstate._run.manifest import Manifest, Role
@@ -14,44 +14,25 @@ _READING_ORDER = ("fit", "heldout", "test", "shuffled")
 
 @dataclass(frozen=True)
 class Step:
-    """The work is done by the function of the same name in the experiment's measure.py.
-
-    Attributes:
-        title: Names the step in the list of those that have not run. Without one it is never listed.
-        reads: The roles of the documents that the model reads. "excerpt" means that Book-SORT may replace the test.
-        files: Its results. It has run if all are there.
-        needs: Steps that run before it, unless they have run.
-        passes: Its cost for a dry run, in unedited questions.
-        disk: Bytes that it stores, where those matter.
-        also_writes: Further files and folders, which may be deleted and are made again if a step needs them.
-        has_run: A further test, for steps that share a file.
-        inputs: Settings that this step alone reads, and that each command may give anew. The step keeps their values
-            with its results, and adds to those or refuses. Any other setting is fixed for the whole run.
-        extends: It is called even if it has run, since a command may ask for more.
-        follows: It runs with either of these steps once both have run.
-        reloads: It changes the model, so it comes after all other steps.
-        skip: Why it does not apply to a run, if it does not.
-        in_study: Whether `steps` can name it, and `all` includes it.
-        command: The command that adds it to the folder DIR, if that is not `add`.
-    """
+    """The work is done by the function of the same name in the experiment's measure.py."""
 
     name: str
-    title: str
-    reads: tuple[Role, ...]
-    files: tuple[str, ...]
-    needs: tuple[str, ...] = ()
-    passes: Callable[[Manifest], float] = lambda _: 0
-    disk: Callable[[Manifest], float] = lambda _: 0
-    also_writes: tuple[str, ...] = ()
-    has_run: Callable[["RunFolder"], bool] = lambda _: True
-    inputs: tuple[str, ...] = ()
-    extends: bool = False
-    follows: tuple[str, ...] = ()
-    reloads: bool = False
-    skip: Callable[[Manifest], str | None] = lambda _: None
-    in_study: bool = True
-    command: str | None = None
-    package: str = field(default="", repr=False)  # filled in by the list of experiments
+    title: str  # in the list of steps that have not run; without one it is never listed
+    reads: tuple[Role, ...]  # the documents that the model reads; "excerpt" lets Book-SORT replace the test
+    files: tuple[str, ...]  # its results; it has run if all are there
+    needs: tuple[str, ...] = ()  # steps that run before it, unless they have run
+    passes: Callable[[Manifest], float] = lambda _: 0  # its cost, in unedited questions
+    disk: Callable[[Manifest], float] = lambda _: 0  # bytes that it stores, where those matter
+    also_writes: tuple[str, ...] = ()  # files and folders that may be deleted, and are made again if needed
+    has_run: Callable[["RunFolder"], bool] = lambda _: True  # a further test, for when its files do not tell
+    inputs: tuple[str, ...] = ()  # settings that each command may give anew; all others are fixed for the run
+    extends: bool = False  # it is called even if it has run, since a command may ask for more
+    follows: tuple[str, ...] = ()  # it runs along with any of these steps, once all of them have run
+    reloads: bool = False  # it changes the model, so it comes after all other steps
+    skip: Callable[[Manifest], str | None] = lambda _: None  # why it does not apply to a run, if it does not
+    in_study: bool = True  # the setting `steps` can name it, and `all` includes it
+    command: str | None = None  # what adds it to the folder DIR, if that is not `add`
+    package: str = ""  # filled in by the list of experiments
 
     @property
     def owns(self) -> tuple[str, ...]:

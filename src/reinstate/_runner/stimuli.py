@@ -48,10 +48,11 @@ def fit_text(
     max_tokens: int | None,
     shorten: str,
     reorderings: Callable[[Document], Sequence[Document]] = lambda _: [],
-) -> PromptPrefix:
+) -> tuple[Document, int]:
     """Cuts a text to `max_tokens` and the model's context. With no `max_tokens`, refuses one that does not fit.
 
     `needs` gives the length of the longest prompt, and `shorten` tells the user how to shorten the question.
+    Returns the text and its tokens.
     """
     context = spec.context
     limit = min(filter(None, (context, max_tokens)), default=None)
@@ -72,7 +73,7 @@ def fit_text(
                 f"context of {spec.name}. Cut it with --max-tokens {context}, {shorten}, or choose another model."
             )
     check_one_regime(spec.text_config, len(prefix.ids), needed)
-    return prefix
+    return document, len(prefix.offsets)
 
 
 class Stimuli:
@@ -89,9 +90,7 @@ class Stimuli:
         self.prompter = prompter_of(self.settings, self.spec)
         labels = PromptPrefix(self.prompter, None).encode(self.wording("x", "y")).labels
         if any(len(label) > 1 for label in labels):
-            raise InputError(
-                f"The labels {self.wording.labels} are not one token each in this model. Set other `labels`."
-            )
+            raise InputError(f"The labels {self.wording.labels} are not one token each here. Set other `labels`.")
         self._read: dict[str, Document] = {}  # by source: cut, but not shuffled
         self._cuts: dict[str, list[str]] = {}  # by reason
         self._reductions: list[str] = []
@@ -157,9 +156,7 @@ class Stimuli:
         """Book-SORT's own pairs: all of them, or a sample of `pairs`."""
         excerpts = read_booksort(self.settings.booksort or "")
         by_name = {excerpt.document.name: excerpt.document for excerpt in excerpts}
-        table = pd.concat(
-            [excerpt.pairs.assign(document=excerpt.document.name) for excerpt in excerpts], ignore_index=True
-        )
+        table = pd.concat([each.pairs.assign(document=each.document.name) for each in excerpts], ignore_index=True)
         count = self.settings.pairs or len(table)
         if count > len(table):
             raise InputError(f"{self.settings.booksort} holds {len(table):,} pairs. Lower --pairs, or leave it out.")
@@ -182,13 +179,13 @@ class Stimuli:
         names = (whole.name if n == 1 else f"{whole.name}-{n}" for n in range(1, len(taken) + 2))
         whole = whole.renamed(next(name for name in names if name.lower().removesuffix("-shuffled") not in taken))
         by_words = cut_at_sentence(whole, settings.max_words) if settings.max_words else whole
-        document = self._fit(by_words, settings.max_tokens, shuffle).document or by_words
+        document = self._fit(by_words, settings.max_tokens, shuffle)[0]
         if len(document) < len(whole):
             self._note_cut(whole, document, by_tokens=len(document) < len(by_words))
         self._require_distinct(source, document)
         return whole, document
 
-    def _fit(self, document: Document, max_tokens: int | None = None, shuffle: bool = False) -> PromptPrefix:
+    def _fit(self, document: Document, max_tokens: int | None = None, shuffle: bool = False) -> tuple[Document, int]:
         def reorderings(cut: Document) -> list[Document]:
             return [self._shuffled(cut)] if shuffle and self._can_shuffle(cut) else []
 
@@ -239,7 +236,7 @@ class Stimuli:
             sha256=document.sha256,
             source_sha256=whole.sha256,
             words=len(document),
-            tokens=len(self._fit(document).offsets),
+            tokens=self._fit(document)[1],
             unit=document.unit,
         )
 

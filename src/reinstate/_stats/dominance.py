@@ -5,9 +5,9 @@ import pandas as pd
 from pydantic import BaseModel
 from scipy.special import stdtrit
 
-from reinstate._stats.heldout import HeldOut
 from reinstate._stats.intervals import Estimate
 from reinstate._stats.kendall import kendall_tau, resampled_tau
+from reinstate._stats.probes import HeldOut
 
 RESAMPLES = 1000
 CONTENDERS = 512  # only the leading heads are resampled: the rest are too far behind to unseat a dominant one

@@ -11,6 +11,7 @@ from reinstate._stats.dependence import Dependence
 
 ERROR_RATE = 0.05
 RESOLUTION = 1e-4  # log probabilities differ by this much through fp32 rounding alone
+NEGLIGIBLE = 0.05  # an effect on accuracy is called absent only when its whole interval lies within this
 CHANCE = 0.5  # every question has two options
 
 
@@ -27,6 +28,9 @@ class Estimate:
 
     def below(self, level: float = 0) -> bool:
         return bool(self.high < level)
+
+    def negligible(self, level: float = 0) -> bool:
+        return self.above(level - NEGLIGIBLE) and self.below(level + NEGLIGIBLE)
 
 
 @dataclass(frozen=True, kw_only=True)

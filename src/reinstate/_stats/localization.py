@@ -16,10 +16,16 @@ from reinstate._errors import InputError
 from reinstate._heads import head_names
 from reinstate._seeds import stream
 from reinstate._stats.dominance import Dominance, dominance, reinstatement_score
-from reinstate._stats.heldout import NO_DOCUMENTS, HeldOut, Representations, check_representations, reduce_document
 from reinstate._stats.intervals import rank_agreement
 from reinstate._stats.kendall import kendall_tau, permutation_thresholds
-from reinstate._stats.probes import fit_probes
+from reinstate._stats.probes import (
+    NO_DOCUMENTS,
+    HeldOut,
+    Representations,
+    check_representations,
+    fit_probes,
+    reduce_document,
+)
 from reinstate._stats.threads import map_in_threads
 
 PERMUTATIONS = 1000

@@ -1,11 +1,11 @@
 """From trials, a row for each label order, to scored items whose every subset gets the right interval."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
 from reinstate._errors import InputError
 from reinstate._stats.dependence import Dependence
@@ -13,28 +13,8 @@ from reinstate._stats.intervals import Estimate, Trend, mean_interval, paired_di
 
 _SHARED_COLUMNS = ("condition", "document", "document_words", "segment_words", "distance_words", "bin_low", "bin_high")
 
-
-class Bin(BaseModel):
-    bin_low: int | None
-    bin_high: int | None  # None: no upper edge
-    median_distance: float
-
-
-class Answering(BaseModel):
-    """How well the model answers, and how it answers whether or not it is right."""
-
-    accuracy: Estimate
-    trial_accuracy: Estimate
-    share_a: Estimate
-    label_probability: Estimate
-    mean_margin: Estimate
-
-
-class Change(BaseModel):
-    """One set of answers minus another to the same items, such as edited minus unedited."""
-
-    delta_accuracy: Estimate
-    delta_margin: Estimate
+Edges = dict[str, float | None]  # a distance bin's limits, and the median distance in it
+Result = TypeVar("Result", bound="Record")
 
 
 @dataclass(frozen=True)
@@ -63,37 +43,55 @@ class Sample:
         """Of two scores from 0 to 1."""
         return paired_difference(self[column], self[minus], self.dependence, shares=True)
 
-    def change_from(self, before: pd.DataFrame) -> Change:
-        """`before` has a row for each of these items, under the same index."""
-        before = before.loc[self.rows.index]
-        return Change(
-            delta_accuracy=paired_difference(self["accuracy"], before["accuracy"], self.dependence, shares=True),
-            delta_margin=paired_difference(self["margin"], before["margin"], self.dependence, shares=False),
-        )
-
-    def answering(self) -> Answering:
-        probability = mean_interval(self["label_probability"], self.dependence)
-        return Answering(
-            accuracy=self.share("accuracy"),
-            trial_accuracy=self.share("trial_accuracy"),
-            share_a=self.share("share_a"),
-            label_probability=Estimate(
-                *(np.clip(x, 0, 1) if np.isfinite(x) else x for x in vars(probability).values())
-            ),
-            mean_margin=mean_interval(self["margin"], self.dependence),
-        )
-
     def trend(self, column: str) -> Trend | None:
         """The change in a score with each doubling of distance."""
         return slope_test(self[column], np.log2(np.maximum(self["distance_words"].astype(float), 1)), self.dependence)
 
-    def by_distance(self) -> Iterator[tuple[Bin, "Sample"]]:
+    def bins(self) -> Iterator[tuple[Edges, "Sample"]]:
         """Each distance bin that holds a row, nearest first."""
         edges = self.rows[["bin_low", "bin_high"]].to_numpy(dtype=np.float64, na_value=np.inf)
         for limits in np.unique(edges, axis=0):
             part = self.where((edges == limits).all(axis=1))
             low, high = (int(edge) if np.isfinite(edge) else None for edge in limits)
-            yield Bin(bin_low=low, bin_high=high, median_distance=float(np.median(part["distance_words"]))), part
+            yield {"bin_low": low, "bin_high": high, "median_distance": np.median(part["distance_words"])}, part
+
+    def by_distance(self, measure: Callable[["Sample"], Result]) -> list["InBin[Result]"]:
+        return [InBin(edges, measure(part)) for edges, part in self.bins()]
+
+
+class Record:
+    """A typed part of the summary. Its attributes are its keys in summary.json."""
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self)
+
+
+class InBin(Record, Generic[Result]):
+    def __init__(self, edges: Edges, result: Result) -> None:
+        self.edges, self.result = edges, result
+
+    def as_json(self) -> dict[str, Any]:
+        return self.edges | self.result.as_json()
+
+
+class Answering(Record):
+    """How well the model answers, and how it answers whether or not it is right."""
+
+    def __init__(self, items: Sample) -> None:
+        self.accuracy, self.trial_accuracy = items.share("accuracy"), items.share("trial_accuracy")
+        self.share_a = items.share("share_a")
+        probability = astuple(mean_interval(items["label_probability"], items.dependence))
+        self.label_probability = Estimate(*(np.clip(x, 0, 1) if np.isfinite(x) else x for x in probability))
+        self.mean_margin = mean_interval(items["margin"], items.dependence)
+
+
+class Change(Record):
+    """One set of answers minus another that holds the same items, such as edited minus unedited."""
+
+    def __init__(self, after: Sample, before: Sample) -> None:
+        rows = before.rows.loc[after.rows.index]
+        self.delta_accuracy = paired_difference(after["accuracy"], rows["accuracy"], after.dependence, shares=True)
+        self.delta_margin = paired_difference(after["margin"], rows["margin"], after.dependence, shares=False)
 
 
 def correctness(margin: np.ndarray) -> np.ndarray:

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from reinstate._errors import InputError
-from reinstate._tables import values
-from reinstate._tables.table import read_table
+from reinstate._tables.table import read_table, truth, whole_number
 from reinstate._text import Document
 from reinstate._text.normalise import normalise
 
@@ -93,7 +92,7 @@ def _records(path: Path, numbers: list[str], texts: list[str]) -> list[Record]:
         record: Record = {"where": f"Row {number} of {path}", **{name: row[index] for name, index in indices.items()}}
         for name in numbers:
             cell = record[name]
-            record[name] = values.truth(cell) if name == "present_seg1_first" else values.whole_number(cell)
+            record[name] = truth(cell) if name == "present_seg1_first" else whole_number(cell)
             if record[name] is None:
                 expected = "0 or 1" if name == "present_seg1_first" else "a whole number"
                 raise InputError(f"{record['where']} has {cell[:40]!r} for {name}, not {expected}. {_REMEDY}")

@@ -1,6 +1,7 @@
-"""Find a table in a CSV, TSV or xlsx file by the names of its columns. Cells are read as text."""
+"""Finds a table in a CSV, TSV or xlsx file by the names of its columns, and says what the text of a cell means."""
 
 import csv
+import html
 import io
 import re
 import unicodedata
@@ -20,6 +21,14 @@ Needed = Sequence[Sequence[str]]  # for each column that the table must have, th
 
 _HEADER_WITHIN_ROWS, _HEADER_WITHIN_CHARACTERS = 100, 200_000
 _DELIMITER_HINT = re.compile(r'\A"?sep=."?[,;\t]*\n', re.IGNORECASE)  # Excel obeys this line and does not show it
+# Spreadsheets save a truth value in the language of their menus.
+_TRUTH = {
+    **dict.fromkeys(["true", "t", "yes", "y", "correct", "wahr", "vrai", "verdadero", "vero", "waar"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "incorrect", "wrong", "falsch", "faux", "falso", "onwaar"], False),
+}
+_MISSING = {"", "NA", "N/A", "#N/A", "NaN", "nan"}
+_INTEGER = r"-?(?:0|[1-9][0-9]{0,14})"  # more digits, or leading zeros, make it a code
+_GROUPED_THOUSANDS = r"-?[1-9][0-9]{0,2}[.,][0-9]{3}"
 
 
 @dataclass(frozen=True)
@@ -147,3 +156,33 @@ def _with_header(grids: dict[str, Grid], needed: Needed, source: str, remedy: st
 def _missing(row: list[str], needed: Needed) -> Needed:
     keys = {column_key(cell) for cell in row if len(cell) < 1000}
     return [names for names in needed if keys.isdisjoint(map(column_key, names))]
+
+
+def without_html(cell: str) -> str:
+    """Browser experiments often log the markup that they showed."""
+    return html.unescape(re.sub(r"</?[a-zA-Z][^<>]*>", " ", cell))
+
+
+def whole_number(cell: str) -> int | None:
+    match = re.fullmatch(r"\+?([0-9]{1,15})(?:[.,]0{1,2})?", cell)  # 1.000 may be one or a thousand
+    return int(match[1]) if match else None
+
+
+def truth(cell: str) -> bool | None:
+    number = whole_number(cell)
+    return bool(number) if number in (0, 1) else _TRUTH.get(cell.casefold())
+
+
+def typed_column(cells: list[str], delimiter: str | None) -> pd.Series:
+    """Numbers if every cell is one beyond doubt, else the text as it is."""
+    present = [cell for cell in cells if cell not in _MISSING]
+    fractions = [cell for cell in present if not re.fullmatch(_INTEGER, cell)]
+    if present and not fractions:
+        return pd.Series([None if cell in _MISSING else int(cell) for cell in cells], dtype="Int64")
+    for mark in ".,":
+        may_group = (mark == "," or delimiter == ";") and all(re.fullmatch(_GROUPED_THOUSANDS, f) for f in fractions)
+        decimal = rf"{_INTEGER}[{mark}][0-9]+(?:[eE][-+]?[0-9]+)?|{_INTEGER}[eE][-+][0-9]+"
+        if fractions and not may_group and all(re.fullmatch(decimal, cell) for cell in fractions):
+            numbers = [None if cell in _MISSING else float(cell.replace(",", ".")) for cell in cells]
+            return pd.Series(numbers, dtype="float64")
+    return pd.Series([cell or None for cell in cells], dtype="string")

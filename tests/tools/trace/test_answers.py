@@ -6,8 +6,7 @@ from reference import assert_close, eager
 
 import reinstate
 from reinstate import Question, Wording
-from reinstate._tools.trace.reply import Reply, pieces_of
-from reinstate._tools.trace.sentences import sentences_of
+from reinstate._tools.trace.reply import Reply, pieces_of, sentences_of
 from reinstate._tools.trace.tracer import Tracer
 
 QUESTION = Question("Who drove the tram?")

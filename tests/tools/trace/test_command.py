@@ -9,7 +9,7 @@ from command import invoke
 
 from reinstate._cli import main
 from reinstate._run.folder import RunFolder
-from reinstate._tools.trace import running
+from reinstate._tools.trace import tracer
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def folder(run, tmp_path):
 @pytest.fixture
 def command(folder, planted, monkeypatch):
     """Runs `trace`, and gives its status, output and messages. `loaded` counts the loads of the weights."""
-    spec = running.spec_of(RunFolder(folder), {})
-    monkeypatch.setattr(running, "spec_of", lambda *_: spec)
+    spec = tracer.spec_of(RunFolder(folder), {})
+    monkeypatch.setattr(tracer, "spec_of", lambda *_: spec)
 
     def load(*_):
         trace.loaded += 1

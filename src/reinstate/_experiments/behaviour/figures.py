@@ -7,9 +7,8 @@ import pandas as pd
 from reinstate._experiments.behaviour.results import THIRDS, Condition, conditions, main_condition, main_result
 from reinstate._experiments.humans.results import humans
 from reinstate._experiments.readout.results import readout
-from reinstate._figures.parts import Figure, Section, Table
-from reinstate._figures.rows import CONDITIONS, Row, accuracy_panels, by_bin, cell
-from reinstate._figures.style import BLUE, GREEN, GREY, INK, ORANGE, PALE, PINK, Look
+from reinstate._figures.charts import BLUE, GREEN, GREY, INK, ORANGE, PALE, PINK, Look
+from reinstate._figures.parts import CONDITIONS, Figure, Row, Section, Table, accuracy_panels, by_bin, cell
 from reinstate._figures.wording import count, why_untestable
 from reinstate._run.folder import RunFolder
 
@@ -72,7 +71,10 @@ def _by_distance(run: RunFolder) -> Figure:
 def _by_position(run: RunFolder, result: Condition) -> Figure:
     rows, series = [], CONDITIONS[main_condition(run)]
     for third in THIRDS:
-        bins, panel = [at for at in result.by_distance_and_position if at.position == third], f"{third.title()} pairs"
+        bins, panel = (
+            [at for at in result.by_distance_and_position if at.result.position == third],
+            f"{third.title()} pairs",
+        )
         rows += by_bin(bins, "accuracy", lambda at: at.accuracy, panel=panel, series=series)
         rows += by_bin(bins, "position_baseline", lambda at: at.position_baseline, panel=panel, series=_BASELINE)
     data = pd.DataFrame(rows)

@@ -3,45 +3,61 @@
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
-from reinstate._figures.wording import NOT_RUN, PROMISING, Answer, Finding, change, count, negligible, number
+from reinstate._figures.wording import NOT_RUN, PROMISING, Answer, Finding, change, count, number
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import CHANCE, Estimate, Trend
-from reinstate._stats.sample import Answering, Bin, Sample, correctness, pairs_of
+from reinstate._stats.sample import Answering, InBin, Record, Sample, correctness, pairs_of
 
 THIRDS = ("early", "middle", "late")
 _LITTLE_PROBABILITY = 0.5
 _BIASED = 0.8  # from this share of answers with one label, the bias is pointed out
 
 
-class Accuracies(BaseModel):
-    pairs: int
-    accuracy: Estimate
-    trial_accuracy: Estimate
-    position_baseline: Estimate  # of knowing where just one segment stood
+class Accuracies(Record):
+    def __init__(self, pairs: Sample) -> None:
+        self.pairs = len(pairs)
+        self.accuracy, self.trial_accuracy = pairs.share("accuracy"), pairs.share("trial_accuracy")
+        self.position_baseline = pairs.share("baseline")  # of knowing where just one segment stood
 
 
-class AtDistance(Accuracies, Bin):
-    pass
+class AtPosition(Accuracies):
+    def __init__(self, pairs: Sample) -> None:
+        super().__init__(pairs)
+        self.position = THIRDS[pairs["third"][0]]  # of the text, that holds the pairs' midpoints
 
 
-class AtDistanceAndPosition(AtDistance):
-    position: str  # the third of the text that holds the pair's midpoint
+class WithTrend(Accuracies):
+    def __init__(self, pairs: Sample) -> None:
+        super().__init__(pairs)
+        self.trend = pairs.trend("accuracy")
 
 
-class SameHalf(Accuracies):
-    trend: Trend | None
-
-
-class Condition(Accuracies, Answering):
-    documents: int
-    trend: Trend | None
-    minus_baseline: Estimate
-    same_half: SameHalf | None
-    by_distance: list[AtDistance]
-    by_distance_and_position: list[AtDistanceAndPosition]
-    document_gain: Estimate | None  # without a document: accuracy with the text minus accuracy without
+class Condition(WithTrend, Answering):
+    def __init__(self, pairs: Sample, with_text: Sample | None) -> None:
+        """`with_text` holds the same pairs in the same order, if these were asked without the text."""
+        # Where each segment's middle stands, from 0 to 1.
+        earlier, later = (
+            (pairs[column] + pairs["segment_words"] / 2) / pairs["document_words"]
+            for column in ("position_earlier", "position_later")
+        )
+        # The baseline knows where one segment stood, either at random, and calls it first if that is the first half.
+        baseline = (correctness(0.5 - earlier) + correctness(later - 0.5)) / 2
+        pairs = pairs.assign(baseline=baseline, third=np.minimum(3 * (earlier + later) / 2, 2).astype(int))
+        WithTrend.__init__(self, pairs)
+        Answering.__init__(self, pairs)
+        self.documents = int(pairs.rows["document"].nunique())
+        self.minus_baseline = pairs.difference("accuracy", "baseline")
+        self.same_half = WithTrend(pairs.where(baseline == 0.5)) if 0.5 in baseline else None
+        self.by_distance = pairs.by_distance(Accuracies)
+        self.by_distance_and_position = [
+            InBin(edges, AtPosition(part.where(part["third"] == third)))
+            for edges, part in pairs.bins()
+            for third in np.unique(part["third"])
+        ]
+        self.document_gain: Estimate | None = None
+        if with_text:
+            self.document_gain = pairs.assign(read=with_text["accuracy"]).difference("read", "accuracy")
 
 
 @per_run
@@ -53,14 +69,10 @@ def pairs_by_condition(run: RunFolder) -> dict[str, Sample]:
 @per_run
 def conditions(run: RunFolder) -> dict[str, Condition]:
     samples = pairs_by_condition(run)
-    gain = (
-        _document_gain(samples["intact"], samples["no_document"]) if {"intact", "no_document"} <= set(samples) else None
-    )
-    return {
-        name: _condition(samples[name], gain if name == "no_document" else None)
-        for name in ("intact", "shuffled", "no_document")
-        if name in samples
-    }
+    found = {name: Condition(pairs, None) for name, pairs in samples.items() if name != "no_document"}
+    if "no_document" in samples:
+        found["no_document"] = Condition(samples["no_document"], samples.get("intact"))
+    return found
 
 
 def main_condition(run: RunFolder) -> str:
@@ -87,50 +99,6 @@ def findings(run: RunFolder) -> list[Finding]:
         Finding("shuffling", "Does it survive shuffling?", *_shuffling(run), "Survives shuffling"),
         Finding("no_document", "Can the model order the passages without the text?", *_no_document(run)),
     ]
-
-
-def _condition(pairs: Sample, document_gain: Estimate | None) -> Condition:
-    # Where each segment's middle stands, from 0 to 1.
-    earlier, later = (
-        (pairs[column] + pairs["segment_words"] / 2) / pairs["document_words"]
-        for column in ("position_earlier", "position_later")
-    )
-    pairs = pairs.assign(
-        # The baseline knows where one segment stood, either at random, and calls it first if that is the first half.
-        baseline=(correctness(0.5 - earlier) + correctness(later - 0.5)) / 2,
-        third=np.minimum(3 * (earlier + later) / 2, 2).astype(int),
-    )
-    half, bins = pairs.where(pairs["baseline"] == 0.5), list(pairs.by_distance())
-    return Condition(
-        **dict(pairs.answering()) | dict(_accuracies(pairs)),
-        documents=pairs.rows["document"].nunique(),
-        trend=pairs.trend("accuracy"),
-        minus_baseline=pairs.difference("accuracy", "baseline"),
-        same_half=SameHalf(**dict(_accuracies(half)), trend=half.trend("accuracy")) if len(half) else None,
-        by_distance=[AtDistance(**dict(edges), **dict(_accuracies(part))) for edges, part in bins],
-        by_distance_and_position=[
-            AtDistanceAndPosition(
-                **dict(edges), **dict(_accuracies(part.where(part["third"] == k))), position=THIRDS[k]
-            )
-            for edges, part in bins
-            for k in np.unique(part["third"])
-        ],
-        document_gain=document_gain,
-    )
-
-
-def _accuracies(pairs: Sample) -> Accuracies:
-    return Accuracies(
-        pairs=len(pairs),
-        accuracy=pairs.share("accuracy"),
-        trial_accuracy=pairs.share("trial_accuracy"),
-        position_baseline=pairs.share("baseline"),
-    )
-
-
-def _document_gain(intact: Sample, without: Sample) -> Estimate:
-    """The same pairs were asked in the same order, under other numbers."""
-    return without.assign(with_text=intact["accuracy"]).difference("with_text", "accuracy")
 
 
 def _ordering(run: RunFolder) -> Answer:
@@ -195,7 +163,7 @@ def _against_chance(accuracy: Estimate) -> Answer:
         return "yes", "above chance"
     if accuracy.below(CHANCE):
         return "no", "below chance: the model prefers the wrong order"
-    if negligible(accuracy, CHANCE):
+    if accuracy.negligible(CHANCE):
         return "no", "at chance"
     if accuracy.value >= PROMISING:
         return "unclear", "not clearly above chance on this many pairs"

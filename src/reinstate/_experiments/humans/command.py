@@ -7,6 +7,7 @@ from reinstate._errors import InputError
 from reinstate._run.flags import Given, with_settings
 from reinstate._run.steps import Request
 
+_COLUMNS = ("participant", "segment_a", "segment_b", "response", "correct")
 Column = Annotated[str | None, typer.Option(metavar="NAME", help="This column's name in your file.")]
 
 
@@ -25,14 +26,8 @@ def humans(
     """Run the model on the pairs that people judged, and compare."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Check its path.")
-    named = {
-        "participant": participant_column,
-        "segment_a": segment_a_column,
-        "segment_b": segment_b_column,
-        "response": response_column,
-        "correct": correct_column,
-    }
-    columns = {key: name for key, name in named.items() if name}
+    names = (participant_column, segment_a_column, segment_b_column, response_column, correct_column)
+    columns = {column: name for column, name in zip(_COLUMNS, names, strict=True) if name}
     arguments = {"file": file, "text": text, "columns": columns, "encoding": given.get("encoding"), "replace": replace}
     return Request("humans", arguments=arguments)
 

@@ -102,7 +102,7 @@ def _within_context(study: Study, text: Document, segment_words: int) -> Documen
     """As much of the text as the run's token limit and the model's context allow beside these segments."""
     needs = partial(prompt_tokens, wording=study.wording, segment_words=segment_words)
     prompter, limit = prompter_of(study.settings, study.spec), study.settings.max_tokens or study.spec.context
-    return fit_text(text, study.spec, prompter, needs, limit, "give shorter segments").document or text
+    return fit_text(text, study.spec, prompter, needs, limit, "give shorter segments")[0]
 
 
 def _with_pairs(table: pd.DataFrame, document: Document) -> pd.DataFrame:

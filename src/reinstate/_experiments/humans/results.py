@@ -2,57 +2,44 @@
 
 from typing import Any
 
-import numpy as np
-from pydantic import BaseModel
+import pandas as pd
 
-from reinstate._figures.wording import NOT_RUN, Answer, Finding, change, count, negligible, number
+from reinstate._figures.wording import NOT_RUN, Answer, Finding, change, count, number
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.dependence import Dependence
-from reinstate._stats.intervals import Estimate, Trend
-from reinstate._stats.sample import Bin, Sample
+from reinstate._stats.sample import Record, Sample
 
 
-class Comparison(BaseModel):
-    judgments: int
-    participants: int
-    pairs: int
-    people: Estimate
-    model: Estimate
-    model_minus_people: Estimate
-
-
-class AtDistance(Comparison, Bin):
-    pass
+class Comparison(Record):
+    def __init__(self, people: Sample, model: Sample) -> None:
+        """`model` holds these judgments and perhaps more, with the dependence of the model's answers."""
+        self.judgments = len(people)
+        self.participants, self.pairs = people.rows["participant"].nunique(), people.rows["pair"].nunique()
+        self.people = people.share("correct")
+        self.model = model.where(model.rows.index.isin(people.rows.index)).share("model_correct")
+        self.model_minus_people = people.difference("model_correct", "correct")
 
 
 class Humans(Comparison):
-    people_trend: Trend | None
-    model_trend: Trend | None
-    by_distance: list[AtDistance]
-    unusable: int | None  # judgments that were left out
-    beyond_context: int | None
+    def __init__(self, table: pd.DataFrame, info: dict[str, Any] | None) -> None:
+        starts, lengths = table[["position_a", "position_b"]], table["segment_words"]
+        # With one participant there is no variation between people to allow for: the intervals are that person's.
+        groups = [table["participant"]] if table["participant"].nunique() > 1 else []
+        people = Sample(table, Dependence.of_segments(starts, lengths, groups=groups))
+        model = Sample(table, Dependence.of_segments(starts, lengths))
+        super().__init__(people, model)
+        self.people_trend, self.model_trend = people.trend("correct"), model.trend("model_correct")
+        self.by_distance = people.by_distance(lambda part: Comparison(part, model))
+        self.unusable = len(info["unusable"]) if info else None
+        self.beyond_context = sum(part["judgments"] for part in info["beyond_context"]) if info else None
 
 
 @per_run
 def humans(run: RunFolder) -> Humans | None:
-    if (table := run.table_if_any("humans")) is None:
+    if not run.has("humans.parquet"):
         return None
-    table = table.astype({"correct": np.float64, "model_correct": np.float64})
-    starts, lengths = table[["position_a", "position_b"]], table["segment_words"]
-    # With one participant there is no variation between people to allow for: the intervals are that person's.
-    groups = [table["participant"]] if table["participant"].nunique() > 1 else []
-    people = Sample(table, Dependence.of_segments(starts, lengths, groups=groups))
-    model = Sample(table, Dependence.of_segments(starts, lengths))
-    bins = zip(people.by_distance(), model.by_distance(), strict=True)
-    info = run.json("humans") if run.has("humans.json") else None
-    return Humans(
-        **dict(_comparison(people, model)),
-        people_trend=people.trend("correct"),
-        model_trend=model.trend("model_correct"),
-        by_distance=[AtDistance(**dict(edges), **dict(_comparison(theirs, its))) for (edges, theirs), (_, its) in bins],
-        unusable=len(info["unusable"]) if info else None,
-        beyond_context=sum(part["judgments"] for part in info["beyond_context"]) if info else None,
-    )
+    table = run.table("humans").astype({"correct": float, "model_correct": float})
+    return Humans(table, run.json("humans") if run.has("humans.json") else None)
 
 
 def summary(run: RunFolder) -> dict[str, Any]:
@@ -61,17 +48,6 @@ def summary(run: RunFolder) -> dict[str, Any]:
 
 def findings(run: RunFolder) -> list[Finding]:
     return [Finding("people", "Does the model's accuracy differ from people's?", *_answer(humans(run)))]
-
-
-def _comparison(people: Sample, model: Sample) -> Comparison:
-    return Comparison(
-        judgments=len(people),
-        participants=people.rows["participant"].nunique(),
-        pairs=people.rows["pair"].nunique(),
-        people=people.share("correct"),
-        model=model.share("model_correct"),
-        model_minus_people=people.difference("model_correct", "correct"),
-    )
 
 
 def _answer(result: Humans | None) -> Answer:
@@ -91,4 +67,4 @@ def _answer(result: Humans | None) -> Answer:
     reasons = {"beyond the text that the model read": result.beyond_context, "that could not be used": result.unusable}
     if left_out := [f"{count(amount, 'judgment')} {why}" for why, amount in reasons.items() if amount]:
         text += f" Left out of both sides: {', and '.join(left_out)}."
-    return "yes" if difference.above() or difference.below() else "no" if negligible(difference) else "unclear", text
+    return "yes" if difference.above() or difference.below() else "no" if difference.negligible() else "unclear", text

@@ -9,9 +9,19 @@ from reinstate._experiments.behaviour.results import main_condition
 from reinstate._experiments.intervene.results import EditResult, interventions
 from reinstate._experiments.localize.results import top_head
 from reinstate._figures import charts
-from reinstate._figures.parts import Figure, Section, Spec, Table
-from reinstate._figures.rows import CHANGES, CONDITIONS, accuracy_panels, by_bin, cell, change_rows, with_tips
-from reinstate._figures.style import BLUE, GREY, INK, ORANGE, Look, looks_for
+from reinstate._figures.charts import BLUE, GREY, INK, ORANGE, Look, Spec, looks_for
+from reinstate._figures.parts import (
+    CHANGES,
+    CONDITIONS,
+    Figure,
+    Section,
+    Table,
+    accuracy_panels,
+    by_bin,
+    cell,
+    change_rows,
+    with_tips,
+)
 from reinstate._figures.wording import count, name_heads
 from reinstate._run.folder import RunFolder
 

@@ -5,71 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
 from reinstate._experiments.behaviour.results import main_condition, main_result, pairs_by_condition
 from reinstate._experiments.localize.results import top_head
-from reinstate._figures.wording import (
-    NEGLIGIBLE,
-    NOT_RUN,
-    Answer,
-    Finding,
-    change,
-    count,
-    name_heads,
-    negligible,
-    why_untestable,
-)
+from reinstate._figures.wording import NOT_RUN, Answer, Finding, change, count, name_heads, why_untestable
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._run.settings import Settings
 from reinstate._seeds import stream
-from reinstate._stats.intervals import Estimate
-from reinstate._stats.sample import Bin, Change, Sample, edited_scores
-
-
-class Contrast(Change):
-    pairs: int
-
-
-class Effect(Contrast):
-    accuracy_unedited: Estimate
-    accuracy: Estimate
-
-
-class AtDistance(Effect, Bin):
-    pass
-
-
-class OfDraw(Effect):
-    draw: int
-
-
-class Scaling(BaseModel):
-    heads: str
-    condition: str
-    alpha: float
-
-
-class EditResult(Effect, Scaling):
-    direction: str
-    draws: int
-    trial_accuracy: Estimate
-    delta_trial_accuracy: Estimate
-    by_distance: list[AtDistance]
-    by_draw: list[OfDraw]
-    minus_control: dict[str, Contrast]  # for a temporal edit, by the control's direction
-
-
-class BestAlpha(Effect, Scaling):
-    """It is chosen on half of the pairs, and its effect is that on the other half."""
-
-    candidates: list[float]
-    pairs_choosing: int
-
-
-class Interventions(BaseModel):
-    edits: list[EditResult]
-    best_alpha: list[BestAlpha]
+from reinstate._stats.intervals import NEGLIGIBLE
+from reinstate._stats.sample import Change, Record, Sample, edited_scores
 
 
 class _Key(NamedTuple):
@@ -79,16 +23,73 @@ class _Key(NamedTuple):
     direction: str
 
 
+class Contrast(Change):
+    def __init__(self, after: Sample, before: Sample) -> None:
+        after = after.where(after.rows.index.isin(before.rows.index))
+        super().__init__(after, before)
+        self.pairs = len(after)
+
+
+class Effect(Contrast):
+    def __init__(self, edited: Sample, unedited: Sample) -> None:
+        super().__init__(edited, unedited)
+        self.accuracy_unedited, self.accuracy = edited.share("unedited_accuracy"), edited.share("accuracy")
+
+
+class OfDraw(Effect):
+    def __init__(self, draw: int, scores: pd.DataFrame, unedited: Sample) -> None:
+        super().__init__(_edited(unedited, [scores]), unedited)
+        self.draw = draw
+
+
+class EditResult(Effect):
+    def __init__(self, key: _Key, edited: dict[_Key, Sample], unedited: Sample, draws: dict[int, pd.DataFrame]) -> None:
+        self.heads, self.condition, self.alpha, self.direction = key
+        super().__init__(pairs := edited[key], unedited)
+        self.draws, self.trial_accuracy = len(draws), pairs.share("trial_accuracy")
+        self.delta_trial_accuracy = pairs.difference("trial_accuracy", "unedited_trial_accuracy")
+        self.by_distance = pairs.by_distance(lambda part: Effect(part, unedited))
+        self.by_draw = [OfDraw(draw, scores, unedited) for draw, scores in draws.items() if len(draws) > 1]
+        controls = [other for other in edited if other != key and other._replace(direction="temporal") == key]
+        self.minus_control = {other.direction: Contrast(pairs, edited[other]) for other in controls}
+
+
+class BestAlpha(Effect):
+    """It is chosen on a random half of each distance bin, and its effect is that on the other half."""
+
+    def __init__(self, heads: str, condition: str, by_alpha: dict[float, Sample], unedited: Sample, seed: int) -> None:
+        order = np.lexsort((stream(seed, "best alpha").random(len(unedited)), unedited["bin_low"]))
+        # With one candidate nothing is chosen, so no pair needs setting aside.
+        choosing = unedited.rows.iloc[order[::2] if len(by_alpha) > 1 else []][["accuracy", "margin"]]
+        gains = {alpha: (pairs.rows[choosing.columns] - choosing).mean().tolist() for alpha, pairs in by_alpha.items()}
+        self.heads, self.condition, self.alpha = heads, condition, max(gains, key=gains.__getitem__)
+        best = by_alpha[self.alpha]
+        super().__init__(best.where(~best.rows.index.isin(choosing.index)), unedited)
+        self.candidates, self.pairs_choosing = list(gains), len(best) - self.pairs
+
+
+class Interventions(Record):
+    def __init__(self, table: pd.DataFrame | None, samples: dict[str, Sample], seed: int) -> None:
+        draws: dict[_Key, dict[int, pd.DataFrame]] = {}
+        for (*named, draw), rows in () if table is None else table.groupby([*_Key._fields, "draw"]):
+            if (key := _Key(*named)).condition in samples:
+                draws.setdefault(key, {})[int(draw)] = edited_scores(samples[key.condition], rows)
+        edited = {key: _edited(samples[key.condition], scores.values()) for key, scores in draws.items()}
+        self.edits = [EditResult(key, edited, samples[key.condition], draws[key]) for key in edited]
+        amplified: dict[tuple[str, str], dict[float, Sample]] = {}
+        for key, pairs in edited.items():
+            if key.direction == "temporal" and key.alpha > 1:
+                amplified.setdefault((key.heads, key.condition), {})[key.alpha] = pairs
+        self.best_alpha = [
+            BestAlpha(heads, condition, by_alpha, samples[condition], seed)
+            for (heads, condition), by_alpha in amplified.items()
+            if len(by_alpha) == 1 or len(samples[condition]) > 1
+        ]
+
+
 @per_run
 def interventions(run: RunFolder) -> Interventions:
-    table, samples = run.table_if_any("interventions"), pairs_by_condition(run)
-    draws: dict[_Key, dict[int, pd.DataFrame]] = {}
-    for (*named, draw), rows in () if table is None else table.groupby([*_Key._fields, "draw"]):
-        if (key := _Key(*named)).condition in samples:
-            draws.setdefault(key, {})[draw] = edited_scores(samples[key.condition], rows)
-    edited = {key: _edited(samples[key.condition], scores.values()) for key, scores in draws.items()}
-    edits = [_result(key, edited, samples[key.condition], draws[key]) for key in edited]
-    return Interventions(edits=edits, best_alpha=list(_best_alphas(edited, samples, run.manifest.settings.seed)))
+    return Interventions(run.table_if_any("interventions"), pairs_by_condition(run), run.manifest.settings.seed)
 
 
 def find_edit(run: RunFolder, heads: str | None, alpha: float, direction: str = "temporal") -> EditResult | None:
@@ -124,66 +125,8 @@ def further_work(run: RunFolder) -> dict[str, str]:
 def _edited(pairs: Sample, draws: Iterable[pd.DataFrame]) -> Sample:
     """The pairs that an edit covers, with its scores in place of their own. Draws are scored apart, then averaged."""
     scores = pd.concat(draws).groupby(level=0).mean()
-    return pairs.assign(**{column: scores[column].to_numpy() for column in scores}).where(
-        scores["margin"].notna().to_numpy()
-    )
-
-
-def _effect(edited: Sample, unedited: Sample) -> Effect:
-    before = Sample(unedited.rows.loc[edited.rows.index], edited.dependence)
-    return Effect(
-        **dict(edited.change_from(before.rows)),
-        pairs=len(edited),
-        accuracy_unedited=before.share("accuracy"),
-        accuracy=edited.share("accuracy"),
-    )
-
-
-def _result(key: _Key, edited: dict[_Key, Sample], unedited: Sample, draws: dict[int, pd.DataFrame]) -> EditResult:
-    pairs = edited[key].assign(unedited=unedited.rows.loc[edited[key].rows.index, "trial_accuracy"].to_numpy())
-    minus_control = {}
-    for other, control in edited.items():
-        if key.direction == "temporal" and other != key and other._replace(direction="temporal") == key:
-            shared = pairs.where(pairs.rows.index.isin(control.rows.index))
-            minus_control[other.direction] = Contrast(**dict(shared.change_from(control.rows)), pairs=len(shared))
-    return EditResult(
-        **key._asdict(),
-        **dict(_effect(pairs, unedited)),
-        draws=len(draws),
-        trial_accuracy=pairs.share("trial_accuracy"),
-        delta_trial_accuracy=pairs.difference("trial_accuracy", "unedited"),
-        by_distance=[AtDistance(**dict(edges), **dict(_effect(part, unedited))) for edges, part in pairs.by_distance()],
-        by_draw=[
-            OfDraw(**dict(_effect(_edited(unedited, [scores]), unedited)), draw=draw)
-            for draw, scores in draws.items()
-            if len(draws) > 1
-        ],
-        minus_control=minus_control,
-    )
-
-
-def _best_alphas(edited: dict[_Key, Sample], samples: dict[str, Sample], seed: int) -> Iterator[BestAlpha]:
-    amplified: dict[tuple[str, str], dict[float, Sample]] = {}
-    for key, pairs in edited.items():
-        if key.direction == "temporal" and key.alpha > 1:
-            amplified.setdefault((key.heads, key.condition), {})[key.alpha] = pairs
-    for (heads, condition), by_alpha in amplified.items():
-        unedited = samples[condition]
-        # A random half of each distance bin chooses. With one candidate, no pair needs setting aside.
-        order = np.lexsort((stream(seed, "best alpha").random(len(unedited)), unedited["bin_low"]))
-        choosing = unedited.rows.iloc[order[::2] if len(by_alpha) > 1 else []][["accuracy", "margin"]]
-        gains = {alpha: (pairs.rows[choosing.columns] - choosing).mean().tolist() for alpha, pairs in by_alpha.items()}
-        alpha = max(gains, key=gains.__getitem__)
-        held_out = by_alpha[alpha].where(~by_alpha[alpha].rows.index.isin(choosing.index))
-        if len(held_out):
-            yield BestAlpha(
-                **dict(_effect(held_out, unedited)),
-                heads=heads,
-                condition=condition,
-                alpha=alpha,
-                candidates=list(gains),
-                pairs_choosing=len(by_alpha[alpha]) - len(held_out),
-            )
+    pairs = pairs.assign(unedited_accuracy=pairs["accuracy"], unedited_trial_accuracy=pairs["trial_accuracy"])
+    return pairs.assign(**scores).where(scores["margin"].notna().to_numpy())
 
 
 def _removal(run: RunFolder, heads: str | None) -> Answer:
@@ -204,7 +147,7 @@ def _removal(run: RunFolder, heads: str | None) -> Answer:
         return "no", f"{text} The model does better without it."
     if margin.below():
         return "unclear", f"{text} Accuracy does not clearly fall, but the mean margin changes by {change(margin)}."
-    if negligible(effect):
+    if effect.negligible():
         return "no", f"{text} Any effect on accuracy is under {NEGLIGIBLE}."
     return "unclear", f"{text} These pairs neither show a drop nor rule one out."
 

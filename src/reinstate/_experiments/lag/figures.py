@@ -6,9 +6,8 @@ import pandas as pd
 
 from reinstate._experiments.lag.results import Lag, Profile, lag
 from reinstate._figures import charts
-from reinstate._figures.parts import Figure, Section, Spec, Table
-from reinstate._figures.rows import bare, row
-from reinstate._figures.style import BLUE, GREY, ORANGE, Look
+from reinstate._figures.charts import BLUE, GREY, ORANGE, Look, Spec
+from reinstate._figures.parts import Figure, Section, Table, bare, row
 from reinstate._figures.wording import count, precise
 from reinstate._run.folder import RunFolder
 from reinstate._stats.intervals import Estimate
@@ -59,9 +58,7 @@ def _curves(run: RunFolder, result: Lag) -> Figure:
     panels = [
         charts.panel("Attention", [*even, *curves(mass, attention)], 228),
         charts.panel(
-            "Attention, without the source",
-            [*even, *curves(before, attention), *curves(after, attention)],
-            228,
+            "Attention, without the source", [*even, *curves(before, attention), *curves(after, attention)], 228
         ),
         charts.panel("Similarity", [*charts.level(0, "chance"), *curves(similarity, cosine)], 228),
     ]
@@ -80,7 +77,7 @@ def _effects(result: Lag) -> Table:
     for measure, profiles in (("Attention", result.mass), ("Similarity", result.similarity)):
         groups = [each for each in (profiles.top, profiles.controls, profiles.top_minus_controls) if each]
         rows += [[f"{measure}: {name}", *(bare(precise(of(each))) for each in groups)] for name, of in _EFFECTS.items()]
-    columns = ["", result.mass.top.head, "Control heads", "Difference"][: len(rows[0])]
+    columns = ["", str(result.mass.top.head), "Control heads", "Difference"][: len(rows[0])]
     caption = (
         "Contiguity is the mean at lags ±1 and ±2 minus that at ±4 and ±5. Asymmetry is lags +1 and +2 minus lags −1 "
         "and −2, net of any steady gradient. A head that attends a token or two beside its match spills into lag ±1, "

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
 from reinstate._experiments.localize.results import top_head
 from reinstate._figures.wording import Answer, Finding, count, precise
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.dependence import Dependence
 from reinstate._stats.intervals import Estimate, mean_limits
+from reinstate._stats.sample import Record
 
 LAGS = np.arange(-5, 6)
 
@@ -27,102 +27,62 @@ class AtLag(Estimate):
     lag: int
 
 
-class Profile(BaseModel):
-    contiguity: Estimate
-    asymmetry: Estimate
-    # A head that attends a token or two off its match spills into lag ±1, and cannot reach lag ±2.
-    contiguity_at_2: Estimate
-    asymmetry_at_2: Estimate
-    by_lag: list[AtLag]
+class Profile(Record):
+    """Neither the source nor any straight gradient along the text moves an effect."""
+
+    def __init__(self, values: np.ndarray, dependence: Dependence, head: str | None = None) -> None:
+        """values: [segments, lags]."""
+
+        def effects(*near: int) -> list[Estimate]:
+            forward = _either_way(near) - _either_way(_FAR) * np.mean(near) / np.mean(_FAR)
+            weights = np.stack([_either_way(near) - _either_way(_FAR), 2 * np.sign(LAGS) * forward], 1)
+            return [Estimate(*limits) for limits in mean_limits(values @ weights, dependence, resolution=_RESOLUTION).T]
+
+        self.head = head
+        self.contiguity, self.asymmetry = effects(1, 2)
+        # A head that attends a token or two off its match spills into lag ±1, and cannot reach lag ±2.
+        self.contiguity_at_2, self.asymmetry_at_2 = effects(2)
+        curve = mean_limits(values, dependence, resolution=_RESOLUTION).T
+        self.by_lag = [AtLag(*limits, lag=at) for at, limits in zip(LAGS.tolist(), curve, strict=True)]
 
 
-class HeadProfile(Profile):
-    head: str
+class Profiles(Record):
+    def __init__(self, cells: pd.Series, top: str, roles: pd.Series, dependence: Dependence) -> None:
+        """`cells` is one measure by head, segment and lag, with the heads in the order of `roles`."""
+        values = cells.to_numpy(np.float64).reshape(len(roles), -1, len(LAGS))
+        by_head, controls = dict(zip(roles.index, values, strict=True)), values[roles == "control"]
+        self.top = Profile(by_head[top], dependence, top)
+        self.leading = [Profile(by_head[head], dependence, head) for head in roles.index[roles == "top"] if head != top]
+        self.controls = Profile(controls.mean(0), dependence) if len(controls) else None
+        self.top_minus_controls = Profile(by_head[top] - controls.mean(0), dependence) if len(controls) else None
 
 
-class Profiles(BaseModel):
-    top: HeadProfile
-    leading: list[HeadProfile]
-    controls: Profile | None
-    top_minus_controls: Profile | None
-
-
-class Lag(BaseModel):
-    document: str
-    segments: int
-    segment_words: int
-    control_heads: list[str]
-    mass: Profiles
-    similarity: Profiles
+class Lag(Record):
+    def __init__(self, table: pd.DataFrame, top: str, positions: np.ndarray, words: int) -> None:
+        roles = table.drop_duplicates("head").set_index("head")["role"]
+        self.document: str = table["document"].iloc[0]
+        self.segments, self.segment_words = len(positions), words
+        self.control_heads: list[str] = list(roles.index[roles == "control"])
+        every_cell = pd.MultiIndex.from_product([roles.index, positions, LAGS])
+        cells = table.set_index(["head", "position", "lag"]).reindex(every_cell)
+        dependence = lag_dependence(positions, words)
+        self.mass, self.similarity = (Profiles(cells[each], top, roles, dependence) for each in ("mass", "similarity"))
 
 
 @per_run
 def lag(run: RunFolder) -> Lag | None:
-    table, top, words = run.table_if_any("attention"), top_head(run), run.manifest.settings.segment_words
+    table, top = run.table_if_any("attention"), top_head(run)
     if table is None or top is None:
         return None
     # Only segments that have every lag, so that the text's two ends cannot tilt a curve.
     lags_held = table[table["head"] == top].groupby("position").size()
     positions = lags_held.index[lags_held == len(LAGS)].to_numpy()
-    if len(positions) < 2:
-        return None
-    roles, dependence = table.drop_duplicates("head").set_index("head")["role"], lag_dependence(positions, words)
-    controls = list(roles.index[roles == "control"])
-    cells = table.set_index(["head", "position", "lag"]).reindex(
-        pd.MultiIndex.from_product([roles.index, positions, LAGS])
-    )
-
-    def profiles(measure: str) -> Profiles:
-        values = dict(
-            zip(roles.index, cells[measure].to_numpy(np.float64).reshape(len(roles), -1, len(LAGS)), strict=True)
-        )
-        leading = {
-            head: HeadProfile(**dict(profile(values[head], dependence)), head=head)
-            for head in roles.index[roles == "top"]
-        }
-        control = np.mean([values[head] for head in controls], axis=0) if controls else None
-        return Profiles(
-            top=leading.pop(top),
-            leading=list(leading.values()),
-            controls=None if control is None else profile(control, dependence),
-            top_minus_controls=None if control is None else profile(values[top] - control, dependence),
-        )
-
-    return Lag(
-        document=table["document"].iloc[0],
-        segments=len(positions),
-        segment_words=words,
-        control_heads=controls,
-        mass=profiles("mass"),
-        similarity=profiles("similarity"),
-    )
+    return Lag(table, top, positions, run.manifest.settings.segment_words) if len(positions) > 1 else None
 
 
 def lag_dependence(positions: np.ndarray, segment_words: int) -> Dependence:
     """Links the segments that have any passage in common among their lags."""
     return Dependence.of_segments(positions, len(LAGS) * segment_words)
-
-
-def profile(values: np.ndarray, dependence: Dependence) -> Profile:
-    """values: [segments, lags]. Neither the source nor any straight gradient along the text moves an effect."""
-
-    def effect(weights: np.ndarray) -> Estimate:
-        return Estimate(*mean_limits(values @ weights[:, None], dependence, resolution=_RESOLUTION)[:, 0])
-
-    def contiguity(*near: int) -> Estimate:
-        return effect(_either_way(near) - _either_way(_FAR))
-
-    def asymmetry(*near: int) -> Estimate:
-        return effect(2 * np.sign(LAGS) * (_either_way(near) - _either_way(_FAR) * np.mean(near) / np.mean(_FAR)))
-
-    curve = mean_limits(values, dependence, resolution=_RESOLUTION).T
-    return Profile(
-        contiguity=contiguity(1, 2),
-        asymmetry=asymmetry(1, 2),
-        contiguity_at_2=contiguity(2),
-        asymmetry_at_2=asymmetry(2),
-        by_lag=[AtLag(*limits, lag=at) for at, limits in zip(LAGS.tolist(), curve, strict=True)],
-    )
 
 
 def _either_way(distances: tuple[int, ...]) -> np.ndarray:

@@ -2,18 +2,7 @@
 
 from typing import Any
 
-from reinstate._figures.wording import (
-    NOT_RUN,
-    Answer,
-    Finding,
-    Verdict,
-    capitalised,
-    count,
-    name_heads,
-    number,
-    share,
-    share_with_interval,
-)
+from reinstate._figures.wording import NOT_RUN, Answer, Finding, count, name_heads, number, share, share_with_interval
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.dominance import DOMINANT_RATIO, DOMINANT_SHARE
 from reinstate._stats.localization import LocalizationInfo
@@ -58,9 +47,7 @@ def _reinstatement(run: RunFolder) -> Answer:
         f"{top.head}, has TRS {number(top.trs, level=0)} and puts {share_with_interval(top.attention_mass)} of its "
         f"attention on the source, where uniform attention would put {share(top.uniform_mass)}"
     )
-    verdict: Verdict = "unclear"
     if reinstating:
-        verdict = "yes"
         opening = (
             f"{name_heads(reinstating)} {'reinstates' if len(reinstating) == 1 else 'reinstate'} temporal context, "
             f"of {count(significant, 'significant head')} among {info.heads:,}"
@@ -72,11 +59,12 @@ def _reinstatement(run: RunFolder) -> Answer:
             "both phases, but none was shown to draw it from the segment's source in the document"
         )
     else:
-        verdict = "no" if top.trs.below(WEAK_SCORE) else "unclear"
         opening = f"none of {count(info.heads, 'head')} passes the permutation test, which can miss a weak one"
     if changes := run.manifest.settings.changes:
         opening = f"With {' and '.join(changes)}, {opening}"
-    return verdict, f"{capitalised(opening)}. The top head, {scores}."
+    absent = not significant and top.trs.below(WEAK_SCORE)
+    text = f"{opening[0].upper()}{opening[1:]}. The top head, {scores}."
+    return "yes" if reinstating else "no" if absent else "unclear", text
 
 
 def _dominance(run: RunFolder) -> Answer:

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from reinstate._figures import charts
-from reinstate._figures.parts import Figure, Section
-from reinstate._figures.rows import cell
-from reinstate._figures.style import PALE, SEQUENTIAL, looks_for
+from reinstate._figures.charts import PALE, SEQUENTIAL, looks_for
+from reinstate._figures.parts import Figure, Section, cell
 from reinstate._figures.wording import count
 from reinstate._run.folder import RunFolder
 from reinstate._stats.localization import LocalizationInfo

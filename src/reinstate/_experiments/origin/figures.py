@@ -6,9 +6,8 @@ import pandas as pd
 
 from reinstate._experiments.origin.results import OriginalHead, Overview, folders, overviews
 from reinstate._figures import charts, maps
-from reinstate._figures.parts import Figure, Section, Table
-from reinstate._figures.rows import cell, row, with_tips
-from reinstate._figures.style import looks_for
+from reinstate._figures.charts import looks_for
+from reinstate._figures.parts import Figure, Section, Table, cell, row, with_tips
 from reinstate._run.folder import RunFolder
 from reinstate._stats.dominance import Scores
 
@@ -62,8 +61,8 @@ def _table(models: dict[str, Overview], names: dict[str, str]) -> Table:
     return Table("Each model's top head", columns, rows, "Brackets hold 95% intervals.")
 
 
-def _original_head(trained: Scores, original: OriginalHead) -> Figure:
-    versions = {
+def _original_head(trained: Overview, original: OriginalHead) -> Figure:
+    versions: dict[str, Overview | Scores | None] = {
         "With RoPE": trained,
         "RoPE off, frozen direction": original.frozen,
         "RoPE off, refitted direction": original.refitted,

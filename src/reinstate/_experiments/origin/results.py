@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from reinstate._experiments.localize.results import WEAK_SCORE, localization
 from reinstate._experiments.origin import FOLDERS
@@ -12,27 +11,33 @@ from reinstate._run.folder import RunFolder, per_run
 from reinstate._seeds import stream
 from reinstate._stats.dominance import Scores, scores_of_one_head
 from reinstate._stats.intervals import Estimate
+from reinstate._stats.localization import LocalizationInfo
 from reinstate._stats.probes import project
+from reinstate._stats.sample import Record
 
 
-class OriginalHead(BaseModel):
+class OriginalHead(Record):
     """The trained model's top head with RoPE off, along its old direction and along a refitted one."""
 
-    head: str
-    frozen: Scores | None
-    refitted: Scores
+    def __init__(self, trained: RunFolder, no_rope: RunFolder) -> None:
+        self.head = head = trained.top_head
+        row = no_rope.table("heads").set_index("head").loc[head]
+        self.frozen: Scores | None = None
+        self.refitted = Scores(**{key: Estimate(row[key]) for key in Scores.model_fields})
+        has_vectors = no_rope.recorded_heldout() == no_rope.manifest.names("heldout")
+        if has_vectors and trained.has("directions.safetensors") and no_rope.has("directions.safetensors"):
+            self.frozen, self.refitted = (_scores(no_rope, head, run.direction(head)) for run in (trained, no_rope))
 
 
-class Overview(Scores):
+class Overview(Record):
     """One model's localisation. The scores are its top head's."""
 
-    top_head: str
-    attention_mass: Estimate
-    significant_heads: int
-    reinstating_heads: int
-    dominant: bool
-    thresholds: dict[str, float]
-    original_head: OriginalHead | None = None
+    def __init__(self, info: LocalizationInfo) -> None:
+        self.top_head, self.attention_mass = info.top.head, info.top.attention_mass
+        self.tau_enc, self.tau_ret, self.trs = info.top.tau_enc, info.top.tau_ret, info.top.trs
+        self.significant_heads, self.reinstating_heads = len(info.significant_heads), len(info.reinstating_heads)
+        self.dominant, self.thresholds = info.dominant, info.thresholds
+        self.original_head: OriginalHead | None = None
 
 
 def folders(run: RunFolder) -> dict[str, RunFolder]:
@@ -46,20 +51,9 @@ def folders(run: RunFolder) -> dict[str, RunFolder]:
 @per_run
 def overviews(run: RunFolder) -> dict[str, Overview]:
     runs = folders(run)
-    found = {
-        name: Overview(
-            **dict(info.top),
-            top_head=info.top.head,
-            significant_heads=len(info.significant_heads),
-            reinstating_heads=len(info.reinstating_heads),
-            dominant=info.dominant,
-            thresholds=info.thresholds,
-        )
-        for name, each in runs.items()
-        if (info := localization(each))
-    }
+    found = {name: Overview(info) for name, each in runs.items() if (info := localization(each))}
     if {"trained", "no_rope"} <= set(found):
-        found["no_rope"].original_head = _original_head(run, runs["no_rope"])
+        found["no_rope"].original_head = OriginalHead(run, runs["no_rope"])
     return found
 
 
@@ -77,25 +71,12 @@ def findings(run: RunFolder) -> list[Finding]:
     ]
 
 
-def _original_head(trained: RunFolder, no_rope: RunFolder) -> OriginalHead:
-    head, documents = trained.top_head, no_rope.manifest.names("heldout")
-    if no_rope.recorded_heldout() != documents or not all(
-        run.has("directions.safetensors") for run in (trained, no_rope)
-    ):
-        row = no_rope.table("heads").set_index("head").loc[head]
-        return OriginalHead(
-            head=head, frozen=None, refitted=Scores(**{key: Estimate(row[key]) for key in Scores.model_fields})
-        )
-
-    def along(direction: np.ndarray) -> Scores:
-        projected = []
-        for name in documents:
-            phases = (no_rope.head_vectors(name, phase, head)[:, None, None] for phase in ("encoding", "retrieval"))
-            projections = np.stack([project(vectors, direction[None, None])[0] for vectors in phases])
-            projected.append((projections, no_rope.positions(name)))
-        return scores_of_one_head(projected, stream(trained.manifest.settings.seed, "localize resamples"))
-
-    return OriginalHead(head=head, frozen=along(trained.direction(head)), refitted=along(no_rope.direction(head)))
+def _scores(run: RunFolder, head: str, direction: np.ndarray) -> Scores:
+    documents = []
+    for name in run.manifest.names("heldout"):
+        phases = (run.head_vectors(name, phase, head)[:, None, None] for phase in ("encoding", "retrieval"))
+        documents.append((np.stack([project(each, direction[None, None])[0] for each in phases]), run.positions(name)))
+    return scores_of_one_head(documents, stream(run.manifest.settings.seed, "localize resamples"))
 
 
 def _without_rope(run: RunFolder) -> Answer:

@@ -2,29 +2,24 @@
 
 from typing import Any
 
-from pydantic import BaseModel
-
 from reinstate._experiments.behaviour.results import pairs_by_condition
-from reinstate._figures.wording import NOT_RUN, Answer, Finding, negligible, number
+from reinstate._figures.wording import NOT_RUN, Answer, Finding, number
 from reinstate._run.folder import RunFolder, per_run
-from reinstate._stats.intervals import CHANCE, Estimate, Trend
-from reinstate._stats.sample import Bin, correctness
+from reinstate._stats.intervals import CHANCE
+from reinstate._stats.sample import Record, Sample, correctness
 
 
-class AtDistance(Bin):
-    pairs: int
-    accuracy: Estimate
+class Ordered(Record):
+    def __init__(self, pairs: Sample) -> None:
+        self.pairs, self.accuracy = len(pairs), pairs.share("readout")
 
 
-class Readout(BaseModel):
-    head: str
-    condition: str
-    pairs: int
-    accuracy: Estimate
-    model_accuracy: Estimate
-    minus_model: Estimate
-    trend: Trend | None
-    by_distance: list[AtDistance]
+class Readout(Ordered):
+    def __init__(self, head: str, pairs: Sample) -> None:
+        super().__init__(pairs)
+        self.head, self.condition = head, "intact"
+        self.model_accuracy, self.minus_model = pairs.share("accuracy"), pairs.difference("readout", "accuracy")
+        self.trend, self.by_distance = pairs.trend("readout"), pairs.by_distance(Ordered)
 
 
 @per_run
@@ -33,20 +28,8 @@ def readout(run: RunFolder) -> Readout | None:
     if table is None or pairs is None:
         return None
     table = table.set_index("pair").loc[pairs.rows.index]
-    pairs = pairs.assign(readout=correctness((table["projection_later"] - table["projection_earlier"]).to_numpy()))
-    return Readout(
-        head=table["head"].iloc[0],
-        condition="intact",
-        pairs=len(pairs),
-        accuracy=pairs.share("readout"),
-        model_accuracy=pairs.share("accuracy"),
-        minus_model=pairs.difference("readout", "accuracy"),
-        trend=pairs.trend("readout"),
-        by_distance=[
-            AtDistance(**dict(edges), pairs=len(part), accuracy=part.share("readout"))
-            for edges, part in pairs.by_distance()
-        ],
-    )
+    rise = (table["projection_later"] - table["projection_earlier"]).to_numpy()
+    return Readout(table["head"].iloc[0], pairs.assign(readout=correctness(rise)))
 
 
 def summary(run: RunFolder) -> dict[str, Any]:
@@ -65,7 +48,7 @@ def _answer(result: Readout | None) -> Answer:
     if result.accuracy.below(CHANCE):
         return "no", f"{text}, below chance: on this text it runs backwards."
     if not result.accuracy.above(CHANCE):
-        return "no" if negligible(result.accuracy, CHANCE) else "unclear", f"{text}, which is not clearly above chance."
+        return "no" if result.accuracy.negligible(CHANCE) else "unclear", f"{text}, which is not clearly above chance."
     text += f". The model's own answers reach {number(result.model_accuracy)}"
     if not result.minus_model.above():
         return "yes", f"{text}."

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from reinstate._experiments.behaviour.figures import untestable
-from reinstate._experiments.sweep.results import Sweep, heads_run, removals, sweep
+from reinstate._experiments.sweep.results import Removal, Sweep, heads_run, sweep
 from reinstate._figures import charts, maps
-from reinstate._figures.parts import Figure, Section, Spec, Table
-from reinstate._figures.rows import cell
-from reinstate._figures.style import BLUE, GREY, RED, Look
+from reinstate._figures.charts import BLUE, GREY, RED, Look, Spec
+from reinstate._figures.parts import Figure, Section, Table, cell
 from reinstate._figures.wording import count
 from reinstate._run.folder import RunFolder
 
@@ -29,7 +28,7 @@ def sections(run: RunFolder) -> Iterator[Section]:
             untestable(run),
             _measured(table.query("exact"), result, run.top_head, table) if result.heads_run else None,
             _maps(table, run.top_head) if result.heads_run or result.estimated else None,
-            _table(heads_run(run).head(_LISTED)) if result.heads_run else None,
+            _table(heads_run(table).head(_LISTED)) if result.heads_run else None,
         ]
         yield Section("sweep", "The sweep over heads", parts)
 
@@ -43,7 +42,7 @@ def _measured(ran: pd.DataFrame, result: Sweep, top: str, every: pd.DataFrame) -
         tip=[
             f"{each.head}: removal changes accuracy by {cell(each.delta_accuracy, signed=True)} and the margin by "
             f"{cell(each.delta_margin, signed=True)}"
-            for each in removals(ran)
+            for each in map(Removal, ran.itertuples())
         ],
     ).sort_values("rank", kind="stable")
     looks = {name: look for name, look in _LOOKS.items() if name in set(rows["series"])}
@@ -99,7 +98,7 @@ def _maps(table: pd.DataFrame, top: str) -> Figure:
 def _table(worst: pd.DataFrame) -> Table:
     rows = [
         [each.head, cell(each.delta_accuracy, signed=True), cell(each.delta_margin, signed=True), _REASONS[reason]]
-        for each, reason in zip(removals(worst), worst["chosen_by"], strict=True)
+        for each, reason in zip(map(Removal, worst.itertuples()), worst["chosen_by"], strict=True)
     ]
     columns = ("Head", "Measured change in accuracy", "Measured change in margin (nats)", "Chosen by")
     return Table("The largest measured drops", columns, rows, "Brackets hold simultaneous 95% intervals.", folded=True)

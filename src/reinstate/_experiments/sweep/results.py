@@ -5,37 +5,42 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
 from reinstate._experiments.behaviour.results import main_result, pairs_by_condition
 from reinstate._experiments.localize.results import top_head
 from reinstate._figures.wording import NOT_RUN, Answer, Finding, change, count, name_heads, why_untestable
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import ERROR_RATE, Estimate, bounded_limits, mean_limits, rank_agreement
-from reinstate._stats.sample import Change, correctness, edited_scores, pairs_of
+from reinstate._stats.sample import Record, Sample, correctness, edited_scores, pairs_of
 
 _EFFECTS = [f"delta_{measure}{limit}" for measure in ("margin", "accuracy") for limit in ("", "_low", "_high")]
 
 
-class Removal(Change):
-    head: str
+class Removal(Record):
+    def __init__(self, row: Any) -> None:
+        """From a measured row of sweep.parquet."""
+        self.head: str = row.head
+        self.delta_accuracy = Estimate(row.delta_accuracy, row.delta_accuracy_low, row.delta_accuracy_high)
+        self.delta_margin = Estimate(row.delta_margin, row.delta_margin_low, row.delta_margin_high)
 
 
-class Sweep(BaseModel):
-    heads: int
-    heads_run: int
-    complete: bool
-    estimated: bool  # false if the model's gradient could not be used
-    pairs: int | None
-    accuracy_unedited: Estimate | None
-    agreement: float | None
-    agreement_random: float | None
-    top: Removal | None
-    heads_that_matter: list[Removal]
-    heads_lowering_margin: list[str]
-    heads_raising_accuracy: list[str]
-    largest_other_drop: float | None
-    no_other_head_matters: bool | None
+class Sweep(Record):
+    def __init__(self, table: pd.DataFrame, unedited: Sample | None, top: str | None) -> None:
+        ran = heads_run(table)
+        is_top, matters = ran["head"] == top, ran["delta_accuracy_high"] < 0
+        self.heads, self.heads_run, self.complete = len(table), len(ran), len(ran) == len(table)
+        self.estimated = bool(table["estimated_delta_margin"].notna().any())  # false if the gradient was unusable
+        swept = unedited.where(unedited.rows.index < table["pairs"].iloc[0]) if unedited and len(ran) else None
+        self.pairs = len(swept) if swept else None
+        self.accuracy_unedited = swept.share("accuracy") if swept else None
+        self.agreement, self.agreement_random = _agreement(ran), _agreement(ran[ran["chosen_by"].isin(["random"])])
+        self.top = next(map(Removal, ran[is_top].itertuples()), None)
+        self.heads_that_matter = [Removal(row) for row in ran[matters].itertuples()]
+        self.heads_lowering_margin: list[str] = ran.loc[ran["delta_margin_high"] < 0, "head"].tolist()
+        self.heads_raising_accuracy: list[str] = ran.loc[ran["delta_accuracy_low"] > 0, "head"].tolist()
+        self.largest_other_drop = None if is_top.all() else float(-ran.loc[~is_top, "delta_accuracy_low"].min())
+        # Unless the top head's own effect shows, the sweep is too weak to clear the others.
+        self.no_other_head_matters = not matters[~is_top].any() if self.complete and matters[is_top].any() else None
 
 
 def sweep_table(
@@ -58,48 +63,15 @@ def sweep_table(
     return table.assign(pairs=len(trials) // 2)
 
 
-def removals(rows: pd.DataFrame) -> list[Removal]:
-    """Of rows of sweep.parquet that were run."""
-    return [
-        Removal(
-            head=row.head,
-            delta_accuracy=Estimate(row.delta_accuracy, row.delta_accuracy_low, row.delta_accuracy_high),
-            delta_margin=Estimate(row.delta_margin, row.delta_margin_low, row.delta_margin_high),
-        )
-        for row in rows.itertuples()
-    ]
-
-
-def heads_run(run: RunFolder) -> pd.DataFrame:
+def heads_run(table: pd.DataFrame) -> pd.DataFrame:
     """The rows of sweep.parquet that were measured, the largest drop first."""
-    return run.table("sweep").query("exact").sort_values(["delta_accuracy", "delta_margin"], kind="stable")
+    return table.query("exact").sort_values(["delta_accuracy", "delta_margin"], kind="stable")
 
 
 @per_run
 def sweep(run: RunFolder) -> Sweep | None:
-    if (table := run.table_if_any("sweep")) is None:
-        return None
-    ran, pairs = heads_run(run), pairs_by_condition(run).get("intact")
-    swept = pairs.where(pairs.rows.index < table["pairs"].iloc[0]) if pairs and len(ran) else None
-    is_top, matters = ran["head"] == top_head(run), ran["delta_accuracy_high"] < 0
-    complete, others = len(ran) == len(table), ran[~is_top]
-    return Sweep(
-        heads=len(table),
-        heads_run=len(ran),
-        complete=complete,
-        estimated=bool(table["estimated_delta_margin"].notna().any()),
-        pairs=len(swept) if swept else None,
-        accuracy_unedited=swept.share("accuracy") if swept else None,
-        agreement=_agreement(ran),
-        agreement_random=_agreement(ran[ran["chosen_by"].isin(["random"])]),
-        top=next(iter(removals(ran[is_top])), None),
-        heads_that_matter=removals(ran[matters]),
-        heads_lowering_margin=ran.loc[ran["delta_margin_high"] < 0, "head"].tolist(),
-        heads_raising_accuracy=ran.loc[ran["delta_accuracy_low"] > 0, "head"].tolist(),
-        largest_other_drop=-others["delta_accuracy_low"].min() if len(others) else None,
-        # Unless the top head's own effect shows, the sweep is too weak to clear the others.
-        no_other_head_matters=not matters[~is_top].any() if complete and matters[is_top].any() else None,
-    )
+    table = run.table_if_any("sweep")
+    return None if table is None else Sweep(table, pairs_by_condition(run).get("intact"), top_head(run))
 
 
 def summary(run: RunFolder) -> dict[str, Any]:

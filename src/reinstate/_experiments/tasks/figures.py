@@ -6,9 +6,8 @@ import pandas as pd
 
 from reinstate._experiments.tasks.results import TaskResult, tasks
 from reinstate._figures import charts
-from reinstate._figures.parts import Figure, Section, Spec, Table
-from reinstate._figures.rows import CHANGES, cell, change_rows, row, with_tips
-from reinstate._figures.style import BLUE, GREY, INK, Look
+from reinstate._figures.charts import BLUE, GREY, INK, Look, Spec
+from reinstate._figures.parts import CHANGES, Figure, Section, Table, cell, change_rows, row, with_tips
 from reinstate._figures.wording import name_heads
 from reinstate._run.folder import RunFolder
 from reinstate._stats.intervals import CHANCE

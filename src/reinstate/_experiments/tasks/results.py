@@ -7,41 +7,37 @@ import numpy as np
 import pandas as pd
 
 from reinstate._experiments.behaviour.results import how_it_answers
-from reinstate._figures.wording import (
-    NEGLIGIBLE,
-    Answer,
-    Finding,
-    capitalised,
-    change,
-    count,
-    name_heads,
-    negligible,
-    number,
-)
+from reinstate._figures.wording import Answer, Finding, change, count, name_heads, number
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.dependence import Dependence
-from reinstate._stats.intervals import CHANCE, Estimate, difference_of_independent
+from reinstate._stats.intervals import CHANCE, NEGLIGIBLE, Estimate, difference_of_independent
 from reinstate._stats.sample import Answering, Change, Sample, choice_scores
 
 UNEDITED = "none"
 _REFERENCE, _CONTENT_CONTROL = "sort", "presence"
+_Key = tuple[str, float, str]  # heads, alpha, direction
 
 
 class TaskEdit(Change):
-    heads: str
-    alpha: float
-    direction: str
-    accuracy: Estimate
-    minus_random: Change | None
-    minus_content: Estimate | None = None  # its change in accuracy minus that of the content control
+    def __init__(self, key: _Key, samples: dict[_Key, Sample], unedited: Sample) -> None:
+        self.heads, self.alpha, self.direction = key
+        super().__init__(samples[key], unedited)
+        self.accuracy = samples[key].share("accuracy")
+        random = samples.get((self.heads, self.alpha, "random")) if self.direction == "temporal" else None
+        self.minus_random = Change(samples[key], random) if random else None
+        self.minus_content: Estimate | None = None  # its change in accuracy minus that of the content control
 
 
 class TaskResult(Answering):
-    task: str
-    title: str
-    items: int
-    chance: float = CHANCE
-    edits: list[TaskEdit]
+    def __init__(self, name: str, title: str, rows: pd.DataFrame) -> None:
+        items = rows[(rows["direction"] == UNEDITED) & rows["a_is_right"]].sort_values("item")
+        dependence = Dependence.of_passages(items["starts"], items["stops"], items["group"])
+        variants = rows.groupby(["heads", "alpha", "direction"])
+        samples = {key: Sample(_scores(part, items["item"]), dependence) for key, part in variants}
+        unedited = samples.pop(("", 1.0, UNEDITED))
+        self.task, self.title, self.items, self.chance = name, title, len(unedited), CHANCE
+        super().__init__(unedited)
+        self.edits = [TaskEdit(key, samples, unedited) for key in samples]
 
     def find(self, like: TaskEdit, direction: str = "temporal") -> TaskEdit | None:
         wanted = (like.heads, like.alpha, direction)
@@ -59,7 +55,7 @@ def tasks(run: RunFolder) -> dict[str, TaskResult]:
         return {}
     names = sorted(table["task"].unique(), key=lambda name: (name != _REFERENCE, name == _CONTENT_CONTROL, name))
     titles = {name: entry["title"] for name, entry in run.json("tasks").items()} if run.has("tasks.json") else {}
-    found = {name: _result(name, titles.get(name, name), table[table["task"] == name]) for name in names}
+    found = {name: TaskResult(name, titles.get(name, name), table[table["task"] == name]) for name in names}
     if content := found.get(_CONTENT_CONTROL):
         for edit in (edit for task in found.values() if task is not content for edit in task.edits):
             if same := content.find(edit, edit.direction):
@@ -85,28 +81,6 @@ def findings(run: RunFolder) -> Iterator[Finding]:
         yield Finding(f"specificity:{edit.heads}:{edit.alpha:g}", question, *answer)
 
 
-def _result(name: str, title: str, rows: pd.DataFrame) -> TaskResult:
-    items = rows[(rows["direction"] == UNEDITED) & rows["a_is_right"]].sort_values("item")
-    dependence = Dependence.of_passages(items["starts"], items["stops"], items["group"])
-    samples = {
-        key: Sample(_scores(part, items["item"]), dependence)
-        for key, part in rows.groupby(["heads", "alpha", "direction"])
-    }
-    unedited, edits = samples.pop(("", 1.0, UNEDITED)), []
-    for (heads, alpha, direction), sample in samples.items():
-        random = samples.get((heads, alpha, "random")) if direction == "temporal" else None
-        edit = TaskEdit(
-            **dict(sample.change_from(unedited.rows)),
-            heads=heads,
-            alpha=alpha,
-            direction=direction,
-            accuracy=sample.share("accuracy"),
-            minus_random=sample.change_from(random.rows) if random else None,
-        )
-        edits.append(edit)
-    return TaskResult(**dict(unedited.answering()), task=name, title=title, items=len(unedited), edits=edits)
-
-
 def _scores(rows: pd.DataFrame, items: pd.Series) -> pd.DataFrame:
     """A row for each of `items`, from one variant's trials."""
     a_is_right = rows["a_is_right"].to_numpy(np.bool_)
@@ -119,12 +93,10 @@ def _ability(task: TaskResult) -> Answer:
     text = f"Accuracy on {count(task.items, 'item')} is {number(accuracy)}"
     if accuracy.above(CHANCE):
         return "yes", f"{text}, above the chance level of {CHANCE}. {how_it_answers(task)}"
-    sure = accuracy.below(CHANCE) or negligible(accuracy, CHANCE)
+    sure = accuracy.below(CHANCE) or accuracy.negligible(CHANCE)
     text += f", {'below' if accuracy.below(CHANCE) else 'at'} the chance level of {CHANCE}"
     text += f"{'' if sure else ' as far as this many items can tell'}, so no edit could be tested."
-    moves = [
-        capitalised(f"{_action(edit)} changes it by {change(edit.delta_accuracy)}.") for edit in task.temporal_edits
-    ]
+    moves = [f"After {_action(edit)}, it changes by {change(edit.delta_accuracy)}." for edit in task.temporal_edits]
     return "no" if sure else "unclear", " ".join([text, *moves, how_it_answers(task)])
 
 
@@ -141,7 +113,7 @@ def _effect(task: TaskResult, edit: TaskEdit) -> Answer:
         return "unclear", f"{text}, and the temporal direction does not clearly do more."
     if margin.below() or margin.above():
         return "unclear", f"{text} Accuracy does not clearly move, but the mean margin changes by {change(margin)}."
-    if negligible(effect):
+    if effect.negligible():
         return "no", f"{text} Any effect on accuracy is under {NEGLIGIBLE}."
     return "unclear", f"{text} These items neither show a change nor rule one out."
 

@@ -13,10 +13,7 @@ _TAIL = 0.05  # of a window's attention, at each end, that its passage may leave
 _WORTH_LISTING = 0.05  # of the first passage's mass
 
 _SINK_OVER_UNIFORM = 10
-_NEVER_A_SINK, _ALWAYS_A_SINK = (
-    0.002,
-    0.02,
-)  # without the first, a slight taste for the end would hide a long text's end
+_NEVER_A_SINK, _ALWAYS_A_SINK = 0.002, 0.02  # the floor keeps a slight recency bias from hiding a long text's end
 # Tuned on SmolLM2-135M-Instruct, where chance matches of foreign text fall off with the root of its length.
 _CLEAR_MASS_OF_ONE_TOKEN, _CLEAR_CONCENTRATION = 0.35, 0.2
 

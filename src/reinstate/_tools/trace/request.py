@@ -1,16 +1,26 @@
-"""What a trace is asked for, and the checks on it that need no model."""
+"""What a trace is asked for and where it is saved, with the checks that need no model."""
 
+import hashlib
+import json
+import re
+import tempfile
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from reinstate._atomic import write_atomically
 from reinstate._errors import InputError
 from reinstate._heads import head_name, parse_head
+from reinstate._report.traces import trace_page
 from reinstate._run.folder import RunFolder
+from reinstate._run.traces import FOLDER, Trace, read_trace
 from reinstate._text import Document
 from reinstate._text.normalise import normalise
 
 MOST_POOLED = 4
+_PAGE_SUFFIXES = (".html", ".htm")
 
 
 @dataclass(frozen=True)
@@ -30,11 +40,7 @@ def checked_texts(quotes: Sequence[str], question: str | None) -> tuple[list[str
     """Quotes are cleaned as documents are, so that one pasted from the file has the file's tokens."""
     if bool(quotes) == (question is not None):
         raise InputError("A trace follows either quotes or an answer. Give --quote, once for each, or else --ask.")
-    named = (
-        {f"Quote {number}": text for number, text in enumerate(quotes, 1)}
-        if question is None
-        else {"The question": question}
-    )
+    named = {f"Quote {number}": text for number, text in enumerate(quotes, 1)} or {"The question": question or ""}
     for name, text in named.items():
         if any(unicodedata.category(character) == "Cs" for character in text):
             raise InputError(f"{name} holds bytes that are not text in this terminal's encoding. Give it as UTF-8.")
@@ -45,8 +51,7 @@ def checked_texts(quotes: Sequence[str], question: str | None) -> tuple[list[str
 
 def chosen_heads(run: RunFolder, named: Sequence[str] = ()) -> tuple[list[str], list[str]]:
     """The heads, highest TRS first, and any warning about them. By default, those that reinstate."""
-    shape = run.manifest.model.shape
-    heads = list(dict.fromkeys(head_name(*parse_head(name, shape)) for name in named))
+    heads = list(dict.fromkeys(head_name(*parse_head(name, run.manifest.model.shape)) for name in named))
     if not run.has("heads.parquet"):
         if not heads:
             raise InputError(
@@ -60,3 +65,31 @@ def chosen_heads(run: RunFolder, named: Sequence[str] = ()) -> tuple[list[str], 
     if others := [head for head in heads if head not in reinstating]:
         return heads, [f"{', '.join(others)} did not reinstate in this run, so the passages may not be sources."]
     return heads, []
+
+
+def check_out(out: Path) -> None:
+    """Only an earlier trace is ever replaced."""
+    if out.suffix.lower() in _PAGE_SUFFIXES:
+        data = out.with_suffix(".json")
+        if (present := [file for file in (out, data) if file.exists()]) and read_trace(data) is None:
+            raise InputError(f"{present[0]} is not part of a trace, and would be replaced. Choose another --out.")
+    elif out.is_file() or (out.suffix.lower() == ".json" and not out.is_dir()):
+        raise InputError(f"{out} can hold no page. Give --out a folder, or a name that ends in .html.")
+
+
+def save(trace: Trace, run: Path, out: Path | None) -> Path:
+    """Returns the page. A folder that cannot be written costs only a warning."""
+    content = (json.dumps(trace, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode(errors="replace")
+    stem = re.sub(r"\W+", "-", trace["document"]["name"]).strip("-")[:40] or "trace"
+    name = f"{stem}-{hashlib.sha256(content).hexdigest()[:8]}.html"
+    page = out if out and out.suffix.lower() in _PAGE_SUFFIXES else (out or run / FOLDER) / name
+    try:
+        write_atomically(page.with_suffix(".json"), content)
+    except (InputError, OSError):
+        refused, page = page.parent, Path(tempfile.mkdtemp(prefix="reinstate-")) / page.name
+        write_atomically(page.with_suffix(".json"), content)
+        warnings.warn(
+            f"{refused} cannot be written, so the trace is in {page.parent}. --out names a place.", stacklevel=2
+        )
+    write_atomically(page, trace_page(trace).encode())
+    return page
