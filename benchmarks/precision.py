@@ -10,8 +10,7 @@ import torch
 import reinstate
 from reinstate._engine.engine import Engine
 from reinstate._models import placement
-from reinstate._tools.bench import rivals
-from reinstate._tools.bench.workload import Workload
+from reinstate._tools.bench import Workload, with_cache
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--shape", default="llama-8b")
@@ -33,7 +32,7 @@ def ours(gib=float("inf")):
 
 
 found = {"capped": ours(arguments.gpu_memory), "reinstate": ours()}
-found["hf_cached"] = rivals.cached(model, workload, arguments.trials)[1].margins
+found["hf_cached"] = with_cache(model, workload, arguments.trials)[1].margins
 model.float()
 truth = ours()
 for name, margins in found.items():

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reinstate._api.edits import Apply, Edit, Patch, Scale, Zero
-    from reinstate._api.memory import Memory
+    from reinstate._api.memory import Attention, Memory, Prompt, Recording
     from reinstate._api.model import LanguageModel, load
-    from reinstate._api.results import Attention, Prompt, Recording
-    from reinstate._api.runs import Run, score
-    from reinstate._api.texts import document
+    from reinstate._api.runs import Run, document, score
     from reinstate._errors import InputError
     from reinstate._experiments.running import run_study
     from reinstate._prompts.question import Passage, Question
@@ -21,43 +19,22 @@ if TYPE_CHECKING:
     from reinstate._text import Document
 
 __all__ = [
-    "Apply",
-    "Attention",
-    "Document",
-    "Edit",
-    "InputError",
-    "LanguageModel",
-    "Memory",
-    "Passage",
-    "Patch",
-    "Prompt",
-    "Question",
-    "Recording",
-    "Run",
-    "Scale",
-    "Wording",
-    "Zero",
-    "document",
-    "load",
-    "pairs",
-    "run_study",
-    "score",
+    "Apply", "Attention", "Document", "Edit", "InputError", "LanguageModel", "Memory", "Passage", "Patch", "Prompt",
+    "Question", "Recording", "Run", "Scale", "Wording", "Zero", "document", "load", "pairs", "run_study", "score",
     "segments",
-]
+]  # fmt: skip
 
 _HOMES = {
     "_api.edits": ("Apply", "Edit", "Patch", "Scale", "Zero"),
-    "_api.memory": ("Memory",),
+    "_api.memory": ("Attention", "Memory", "Prompt", "Recording"),
     "_api.model": ("LanguageModel", "load"),
-    "_api.results": ("Attention", "Prompt", "Recording"),
-    "_api.runs": ("Run", "score"),
+    "_api.runs": ("Run", "document", "score"),
     "_errors": ("InputError",),
     "_experiments.running": ("run_study",),
     "_prompts.question": ("Passage", "Question"),
     "_prompts.segments": ("pairs", "segments"),
     "_prompts.sort": ("Wording",),
     "_text": ("Document",),
-    "_api.texts": ("document",),
 }
 
 

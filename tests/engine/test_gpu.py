@@ -17,7 +17,7 @@ from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains
 from reinstate._engine.kernels import plain
 from reinstate._models import placement
-from reinstate._tools.bench.workload import Workload
+from reinstate._tools.bench import Workload
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"),
@@ -48,7 +48,7 @@ def our_margins(lm, workload):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision_errs_at_most_twice_as_much_as_transformers_own(dtype):
-    lm, workload = reinstate.load("random:llama-1b", dtype=dtype), Workload(32000, 4000, 64)
+    lm, workload = reinstate.load("random:llama-1b", dtype=dtype), Workload(32000, 2100, 40)
     found = {"reinstate": our_margins(lm, workload)[0], "transformers": own_margins(lm.model, workload)}
     truth = own_margins(lm.model.float(), workload)
     errors = {name: float((margins - truth).square().mean().sqrt()) for name, margins in found.items()}

@@ -1,4 +1,4 @@
-"""Opens run folders, and scores trials."""
+"""The public functions that need no model: opening texts and run folders, and scoring trials."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,7 +10,7 @@ from reinstate._arguments import checked, with_columns
 from reinstate._errors import InputError
 from reinstate._run.folder import RunFolder
 from reinstate._stats.sample import Answering, Change, Sample, pairs_of
-from reinstate._text import Document
+from reinstate._text import Document, load_source
 
 _SCORED_COLUMNS = ("trial", "pair", "a_is_first", "position_a", "position_b", "segment_words", "logp_a", "logp_b")
 Trials = Annotated[pd.DataFrame, with_columns(*_SCORED_COLUMNS)]
@@ -85,3 +85,12 @@ def _pairs(trials: pd.DataFrame, argument: str) -> Sample:
             f"Score one at a time, as in {argument}.query(\"condition == 'intact'\")."
         )
     return pairs_of(trials)
+
+
+@checked
+def document(source: str | Path, *, encoding: str | None = None, seed: int = 0) -> Document:
+    """Read a file, or a built-in text: `story:NAME`, `nouns:COUNT`, `gutenberg:NUMBER` or `hansard:SITTING`.
+
+    `encoding` settles a doubt about a file. `seed` concerns only the nouns.
+    """
+    return load_source(source, encoding=encoding, seed=seed)

@@ -1,4 +1,4 @@
-"""The circuit: three layers of four heads, in groups of two. The MLPs are silent.
+"""The positive control: a stock Llama with hand-set weights. It has three layers of four heads, and silent MLPs.
 
 L0H0  writes the clock, t / (t + 1000), by sharing its attention between BOS and the t tokens so far.
 L0H1  finds the latest line break or label, and so tells the document from the question and segment A from segment B.
@@ -24,8 +24,13 @@ It needs fp32, because logits in the thousands must be told apart.
 
 import math
 
-from reinstate._models.planted import stream as s
-from reinstate._models.planted.wiring import Group, Head, largest_recency_penalty
+import numpy as np
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+from reinstate._models import wiring as s
+from reinstate._models.tokenizer import builtin_tokenizer
+from reinstate._models.wiring import Group, Head, largest_recency_penalty
 
 PLANTED_HEAD = "L1H1"
 DECOYS = {"encoding_only": "L1H0", "retrieval_only": "L2H1", "local": "L2H3"}
@@ -37,11 +42,60 @@ _ANSWER_NOISE = 0.07  # in units of the clock; sets the accuracy on close pairs
 _DECISIVE = 40.0  # a lead in logits that leaves nothing to the other tokens
 _STEEP = 2.0  # a recency, in logits a token, that picks out one token
 _LOCAL = 0.5  # a recency that spreads over the last few tokens
+_LABEL_LOGIT = 16.0  # every other token has about 0, and together they hold under 1% of the probability
+_LOGITS_PER_CLOCK = 10.0
+_LABEL_BIAS = 0.2  # real models favour one label, and a pair's margin has to cancel that
 
 
-def layers() -> list[list[Group]]:
-    """Return each layer's groups of heads."""
-    return [[_clock_and_outline(), _context()], [_recall(), _answer_noise()], [_weigh_a(), _weigh_b()]]
+def build_planted() -> tuple[LlamaForCausalLM, PreTrainedTokenizerFast]:
+    """Return the planted model, in fp32 on the CPU, and its tokenizer. Every call gives the same weights."""
+    tokenizer = builtin_tokenizer()
+    layers = [[_clock_and_outline(), _context()], [_recall(), _answer_noise()], [_weigh_a(), _weigh_b()]]
+    config = _config(tokenizer, layers)
+    with torch.device("meta"):  # draws no random numbers
+        model = LlamaForCausalLM(config)
+    model.model.rotary_emb = type(model.model.rotary_emb)(config)  # its frequencies are not in the state dict
+
+    weights = {"model.embed_tokens.weight": s.embedding(tokenizer), "lm_head.weight": _unembedding(tokenizer)}
+    for index, groups in enumerate(layers):
+        for name, rows in s.projections(groups).items():
+            weights[f"model.layers.{index}.self_attn.{name}.weight"] = rows
+    for name, parameter in model.named_parameters():
+        if name.endswith("norm.weight"):
+            weights[name] = np.full(parameter.shape, s.BALLAST / s.HIDDEN**0.5)  # undoes the division
+        elif ".mlp." in name:
+            weights[name] = np.zeros(parameter.shape)
+    state = {name: torch.tensor(rows, dtype=torch.float32).contiguous() for name, rows in weights.items()}
+    model.load_state_dict(state, assign=True)
+    return model.eval(), tokenizer
+
+
+def _config(tokenizer: PreTrainedTokenizerFast, layers: list[list[Group]]) -> LlamaConfig:
+    return LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=s.HIDDEN,
+        intermediate_size=8,
+        num_hidden_layers=len(layers),
+        num_attention_heads=sum(len(group.heads) for group in layers[0]),
+        num_key_value_heads=len(layers[0]),
+        head_dim=s.HEAD_DIM,
+        max_position_embeddings=s.MAX_POSITIONS,
+        rope_parameters={"rope_type": "default", "rope_theta": s.ROPE_THETA},
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        tie_word_embeddings=False,
+        dtype=torch.float32,
+    )
+
+
+def _unembedding(tokenizer: PreTrainedTokenizerFast) -> s.Rows:
+    # The other tokens' logits vary with the context, so that comparing two runs on any of them means something.
+    context = np.concatenate([s.CODE_2_BACK, s.CODE_4_BACK, s.CLOCK])
+    rows = np.random.default_rng(1).normal(scale=0.5, size=(len(tokenizer), len(context))) @ context
+    evidence = _LOGITS_PER_CLOCK * s.EVIDENCE_FOR_A
+    rows[s.token_id(tokenizer, " A")] = (_LABEL_LOGIT + _LABEL_BIAS) * s.ONE + evidence
+    rows[s.token_id(tokenizer, " B")] = _LABEL_LOGIT * s.ONE - evidence
+    return rows
 
 
 def _clock_and_outline() -> Group:

@@ -1,13 +1,20 @@
-"""One run of the benchmark. Our work is timed on its second run, when the kernels have made their plans."""
+"""Times the engine beside plain transformers with its default fused attention. Both are handed the same token ids.
+
+Our work is timed on its second run, when the kernels have made their plans.
+"""
 
 import gc
+import inspect
+import time
 from collections.abc import Callable
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from transformers import DynamicCache
 
-from reinstate._api.edits import Scale, Target, unit_length
+from reinstate._api.edits import Scale, hooks_of, unit_length
 from reinstate._api.model import LanguageModel, build
 from reinstate._engine.budget import GIB, is_out_of_memory
 from reinstate._engine.hooks import Gains
@@ -18,8 +25,32 @@ from reinstate._models import placement
 from reinstate._models.spec import RANDOM, describe
 from reinstate._progress import progress
 from reinstate._runner.plan import versions
-from reinstate._tools.bench import rivals
-from reinstate._tools.bench.workload import QUESTION_TOKENS, Result, Workload, timed
+
+Result = TypeVar("Result")
+
+QUESTION_TOKENS = 170
+_SEGMENT_TOKENS = 65
+_SEGMENT_STARTS = (24, 94)
+FULL_TRIALS, _CACHED_TRIALS = 2, 12
+
+
+class Workload:
+    """A prefix and questions of SORT's proportions."""
+
+    def __init__(self, vocabulary: int, context: int, trials: int) -> None:
+        generator = torch.Generator().manual_seed(0)
+        prefix = torch.randint(vocabulary, (context,), generator=generator)
+        questions = torch.randint(vocabulary, (trials, QUESTION_TOKENS), generator=generator)
+        extent = torch.tensor([0, _SEGMENT_TOKENS])
+        self.region = (8, context - 2)
+        self.sources = torch.randint(8, context - _SEGMENT_TOKENS - 2, (trials, 2, 1), generator=generator) + extent
+        self.spans = (context + torch.tensor(_SEGMENT_STARTS)[:, None] + extent).expand(trials, 2, 2)
+        for slot, start in enumerate(_SEGMENT_STARTS):
+            quoted = self.sources[:, slot, :1] + torch.arange(_SEGMENT_TOKENS)
+            questions[:, start : start + _SEGMENT_TOKENS] = prefix[quoted]
+        self.prefix: list[int] = prefix.tolist()
+        self.questions: list[list[int]] = questions.tolist()
+        self.labels = torch.tensor([10, 11]).expand(trials, 2)
 
 
 def measure(
@@ -55,8 +86,8 @@ def measure(
             "hf_full": 1000 * full.seconds,
         },
         "speedup": cached.seconds * trials / ours["plain"],
-        "max_margin_error": float((ours["margins"][: rivals.FULL_TRIALS] - full.margins).abs().max()),
-        "max_margin_error_hf_cached": float((cached.margins[: rivals.FULL_TRIALS] - full.margins).abs().max()),
+        "max_margin_error": float((ours["margins"][:FULL_TRIALS] - full.margins).abs().max()),
+        "max_margin_error_hf_cached": float((cached.margins[:FULL_TRIALS] - full.margins).abs().max()),
         "seconds_reading": {"reinstate": ours["reading"], "hf": hf_reading},
         "in_plain_passes": {name: ours[name] / ours["plain"] for name in ("recording", "sweep_per_head", "estimate")},
         "peak_gib": ours["peak_gib"],
@@ -67,9 +98,9 @@ def measure(
 
 def _rivals(lm: LanguageModel, workload: Workload, advance: Callable[[int], None]) -> tuple[Any, ...]:
     try:
-        full = rivals.whole_prompt(lm.model, workload)
+        full = whole_prompt(lm.model, workload)
         advance(1)
-        reading, cached = rivals.cached(lm.model, workload)
+        reading, cached = with_cache(lm.model, workload)
         advance(1)
     except RuntimeError as error:
         if is_out_of_memory(error):
@@ -81,7 +112,7 @@ def _rivals(lm: LanguageModel, workload: Workload, advance: Callable[[int], None
 
 
 def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
-    engine, (layers, _, head_dim) = lm._engine, lm.shape
+    engine, layers = lm._engine, lm.shape[0]
     questions, labels, spans = workload.questions, workload.labels, workload.spans.tolist()
     _start_afresh()
     engine.read(workload.prefix)
@@ -97,12 +128,7 @@ def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
 
     directions = unit_length(torch.randn(lm.shape, generator=torch.Generator().manual_seed(0)))
     removals = [  # one head of each layer, so the mean is that over all heads
-        [
-            Scale(f"L{layer}H0", directions[layer, 0])._hook(
-                Target(layer, 0, engine.shapes[layer].value_dim, head_dim, spans)
-            )
-        ]
-        for layer in range(layers)
+        hooks_of(Scale(f"L{layer}H0", directions[layer, 0]), engine.shapes, lambda _: spans) for layer in range(layers)
     ]
     return {
         "reading": reading,
@@ -151,3 +177,56 @@ def _start_afresh() -> None:
 
 def _peak_gib() -> float | None:
     return torch.cuda.max_memory_allocated() / GIB if torch.cuda.is_initialized() else None
+
+
+class Timing(NamedTuple):
+    seconds: float  # for one trial
+    margins: Tensor  # logp(A) − logp(B)
+
+
+@torch.no_grad()
+def whole_prompt(model: Any, workload: Workload) -> Timing:
+    """The quicker trial counts, since the first also warms up."""
+    runs = [
+        timed(lambda: _margin(model, workload.prefix + question, workload, use_cache=False))  # noqa: B023
+        for question in workload.questions[:FULL_TRIALS]
+    ]
+    return Timing(min(seconds for seconds, _ in runs), torch.tensor([margin for _, margin in runs]))
+
+
+@torch.no_grad()
+def with_cache(model: Any, workload: Workload, trials: int = _CACHED_TRIALS) -> tuple[float, Timing]:
+    """Seconds to read the prefix, and trials against a cache that is cropped after each."""
+    cache = DynamicCache()
+    argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    caching = {"use_cache": True, argument: cache}
+    reading, _ = timed(lambda: _margin(model, workload.prefix, workload, **caching))
+
+    def trial(question: list[int]) -> float:
+        margin = _margin(model, question, workload, **caching)
+        cache.crop(-len(question))
+        return margin
+
+    runs = [timed(lambda: trial(question)) for question in workload.questions[:trials]]  # noqa: B023
+    margins = torch.tensor([margin for _, margin in runs])
+    return reading, Timing(median(seconds for seconds, _ in runs[1:]), margins)
+
+
+def _margin(model: Any, ids: list[int], workload: Workload, **caching: Any) -> float:
+    logits = model(input_ids=torch.tensor([ids], device=model.device), logits_to_keep=1, **caching).logits[0, -1]
+    first, second = logits[workload.labels[0].tolist()].tolist()
+    return first - second
+
+
+def timed(work: Callable[[], Result]) -> tuple[float, Result]:
+    """Seconds, and what the work returned."""
+    _synchronise()
+    started = time.perf_counter()
+    result = work()
+    _synchronise()
+    return time.perf_counter() - started, result
+
+
+def _synchronise() -> None:
+    for gpu in range(torch.cuda.device_count() * torch.cuda.is_initialized()):
+        torch.cuda.synchronize(gpu)
