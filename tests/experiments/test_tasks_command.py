@@ -70,7 +70,7 @@ def test_the_planted_model_answers_first_whatever_is_asked(tmp_path, command):
     assert list(tasks) == BUILT_IN
     unedited = run.table("tasks").query("task == 'sort' and direction == 'none'")
     assert_close(unedited[["logp_a", "logp_b"]].to_numpy(), run.table("trials")[["logp_a", "logp_b"]].to_numpy())
-    assert tasks["sort"]["accuracy"] == run.summary["behaviour"]["intact"]["accuracy"]
+    assert tasks["sort"]["accuracy"] == pytest.approx(run.summary["behaviour"]["intact"]["accuracy"], abs=1e-12)
     assert tasks["last"]["accuracy"]["value"] == pytest.approx(1 - tasks["sort"]["accuracy"]["value"], abs=0.04)
     assert tasks["closer"]["accuracy"]["value"] == tasks["part"]["accuracy"]["value"] == 0.5
     random, temporal = tasks["sort"]["edits"]

@@ -79,6 +79,17 @@ def accuracy_panels(data: pd.DataFrame, unit: str, looks: Looks, *, same_bins: b
     return charts.side_by_side(panels)
 
 
+def forest_panel(rows: pd.DataFrame, looks: Looks, width: float, pitch: float, named: bool = True) -> Spec:
+    """Rows of one `measure`, an accuracy or one of `CHANGES`, on a line for each `label`, `pitch` pixels apart."""
+    title = CHANGES.get(rows["measure"].iloc[0])
+    x = quantity("value", title) if title else charts.accuracy_axis()
+    level = charts.level(0, "no effect", "x") if title else charts.level(CHANCE, "chance", "x")
+    shared = rows["label"].duplicated().any()
+    rows = with_tips(rows, rows["label"] + (", " + rows["series"].str.lower() if shared else ""), signed=bool(title))
+    marks = charts.forest(rows, x, looks, named=named, dodge=8 if shared else 0)
+    return charts.panel(None, [*marks, *level], width, pitch * rows["label"].nunique() + 12)
+
+
 def _with_bins(data: pd.DataFrame, unit: str, width: float = WIDTH, count: str = "pairs") -> tuple[pd.DataFrame, Spec]:
     """The rows, nearest first, with a `bin` and a `tip`; and an axis for them."""
     rows = data.sort_values(["bin_low", "bin_high"], kind="stable")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from reinstate._atomic import write_atomically
 from reinstate._cache import cache_folder
 from reinstate._errors import InputError
 from reinstate._text import files
@@ -54,7 +55,7 @@ def fetch(text: PublicText) -> Path:
         return given
     cached = cache_folder() / text.file
     if not cached.is_file():
-        _save(_download(text, cached), cached)
+        write_atomically(cached, _download(text, cached), uuid.uuid4().hex, "Set REINSTATE_CACHE to a writable folder.")
     return cached
 
 
@@ -97,16 +98,3 @@ def _get(url: str) -> bytes | None:
             if len(data) > files.MAX_BYTES:
                 raise InputError(f"the reply is past the limit of {files.MAX_BYTES / 1e6:g} MB")
         return bytes(data)
-
-
-def _save(data: bytes, path: Path) -> None:
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")  # several jobs may share one cache
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Set REINSTATE_CACHE to a writable folder.") from None

@@ -71,10 +71,8 @@ def _by_distance(run: RunFolder) -> Figure:
 def _by_position(run: RunFolder, result: Condition) -> Figure:
     rows, series = [], CONDITIONS[main_condition(run)]
     for third in THIRDS:
-        bins, panel = (
-            [at for at in result.by_distance_and_position if at.result.position == third],
-            f"{third.title()} pairs",
-        )
+        bins = [at for at in result.by_distance_and_position if at.result.position == third]
+        panel = f"{third.title()} pairs"
         rows += by_bin(bins, "accuracy", lambda at: at.accuracy, panel=panel, series=series)
         rows += by_bin(bins, "position_baseline", lambda at: at.position_baseline, panel=panel, series=_BASELINE)
     data = pd.DataFrame(rows)

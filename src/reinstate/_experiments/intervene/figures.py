@@ -9,7 +9,7 @@ from reinstate._experiments.behaviour.results import main_condition
 from reinstate._experiments.intervene.results import EditResult, interventions
 from reinstate._experiments.localize.results import top_head
 from reinstate._figures import charts
-from reinstate._figures.charts import BLUE, GREY, INK, ORANGE, Look, Spec, looks_for
+from reinstate._figures.charts import BLUE, GREY, INK, ORANGE, Look, looks_for
 from reinstate._figures.parts import (
     CHANGES,
     CONDITIONS,
@@ -20,6 +20,7 @@ from reinstate._figures.parts import (
     by_bin,
     cell,
     change_rows,
+    forest_panel,
     with_tips,
 )
 from reinstate._figures.wording import count, name_heads
@@ -120,12 +121,9 @@ def _removal(edits: list[EditResult]) -> Figure | None:
     labels = [f"{label} (set {k})" if same else label for label, k, same in zip(labels, sets, alike, strict=True)]
     looks = {"The paper's edit": Look(BLUE), "Control": Look(GREY, "diamond")}
     drawn = data.assign(label=labels, series=[list(looks)[each != "temporal"] for each in data["direction"]])
-    panels: list[Spec] = []
-    for measure, title in CHANGES.items():
-        rows = drawn[drawn["measure"] == measure]
-        rows = with_tips(rows, rows["label"], signed=True)
-        marks = charts.forest(rows, charts.quantity("value", title), looks, named=not panels)
-        panels.append(charts.panel(None, [*marks, *charts.level(0, "no effect", "x")], 250, 24 * len(rows) + 14))
+    panels = [
+        forest_panel(rows, looks, 250, 24, named=key == "delta_accuracy") for key, rows in drawn.groupby("measure")
+    ]
     caption = "The effect of α = 0, with 95% intervals."
     if "mean_kept" in set(data["direction"]):
         caption += (

@@ -135,7 +135,5 @@ def _reading(result: Lag, near: Estimate, at_2: Estimate, beyond_controls: Estim
         return "unclear", f"{text}, but there is no control head to compare with."
     if beyond_controls.above():
         return "yes", f"{text}, where it exceeds that of {controls} by {precise(beyond_controls)}."
-    return (
-        "unclear",
-        f"{text}, but does not clearly exceed that of {controls}: the difference is {precise(beyond_controls)}.",
-    )
+    text += f", but does not clearly exceed that of {controls}"
+    return "unclear", f"{text}: the difference is {precise(beyond_controls)}."

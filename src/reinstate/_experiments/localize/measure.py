@@ -48,15 +48,8 @@ def trials_on(study: Study, name: str) -> pd.DataFrame:
     table = _segments_of(study, name)
     partner = partners(len(table), stream(study.settings.seed, f"partners {study.document(name).sha256}"))
     texts, positions = table["text"].to_numpy(), table["position"].to_numpy()
-    return pd.DataFrame(
-        {
-            "segment_a": texts,
-            "segment_b": texts[partner],
-            "position_a": positions,
-            "position_b": positions[partner],
-            "partner": partner,
-        }
-    )
+    shown = {"segment_a": texts, "segment_b": texts[partner], "position_a": positions, "position_b": positions[partner]}
+    return pd.DataFrame(shown).assign(partner=partner)
 
 
 def mean_over_slots(values: np.ndarray, trials: pd.DataFrame) -> np.ndarray:

@@ -6,11 +6,10 @@ import pandas as pd
 
 from reinstate._experiments.tasks.results import TaskResult, tasks
 from reinstate._figures import charts
-from reinstate._figures.charts import BLUE, GREY, INK, Look, Spec
-from reinstate._figures.parts import CHANGES, Figure, Section, Table, cell, change_rows, row, with_tips
+from reinstate._figures.charts import BLUE, GREY, INK, Look
+from reinstate._figures.parts import Figure, Section, Table, cell, change_rows, forest_panel, row
 from reinstate._figures.wording import name_heads
 from reinstate._run.folder import RunFolder
-from reinstate._stats.intervals import CHANCE
 
 _SERIES = {"none": "Unedited", "temporal": "Temporal direction", "random": "Random direction"}
 _LOOKS = dict(zip(_SERIES.values(), (Look(INK, "square"), Look(BLUE), Look(GREY, "diamond")), strict=True))
@@ -33,15 +32,8 @@ def _figure(results: list[TaskResult], heads: str, alpha: float, suffix: str) ->
             labels = about | {"heads": heads, "alpha": alpha, "direction": edit.direction}
             rows += [row(edit.accuracy, **labels, measure="accuracy"), *change_rows(edit, **labels)]
     data = pd.DataFrame(rows)
-    panels: list[Spec] = []
-    drawn = data.assign(label=data["task"], series=data["direction"].map(_SERIES))
-    for measure, title in {"accuracy": "Accuracy", **CHANGES}.items():
-        part, is_change = drawn[drawn["measure"] == measure], measure in CHANGES
-        part = with_tips(part, [f"{r.task}, {str(r.series).lower()}" for r in part.itertuples()], signed=is_change)
-        x = charts.quantity("value", title) if is_change else charts.accuracy_axis()
-        level = charts.level(0, "no effect", "x") if is_change else charts.level(CHANCE, "chance", "x")
-        marks = charts.forest(part, x, _LOOKS, named=not panels, dodge=8)
-        panels.append(charts.panel(None, [*marks, *level], 235, 42 * data["task"].nunique() + 10))
+    drawn = data.assign(label=data["task"], series=data["direction"].map(_SERIES)).groupby("measure", sort=False)
+    panels = [forest_panel(rows, _LOOKS, 235, 42, named=measure == "accuracy") for measure, rows in drawn]
     caption = (
         "Accuracy over both label orders, and edited minus unedited, with 95% intervals. Where the unedited model is "
         "at chance, an edit cannot show what the head does. The task presence is the content control: damage that it "

@@ -20,9 +20,8 @@ _CLEAR_MASS_OF_ONE_TOKEN, _CLEAR_CONCENTRATION = 0.35, 0.2
 
 def find_sinks(unrelated: np.ndarray) -> np.ndarray:
     """[texts, document tokens] -> a mask of the tokens that draw attention whatever is being read."""
-    return np.median(unrelated, axis=0) > np.clip(
-        _SINK_OVER_UNIFORM / unrelated.shape[1], _NEVER_A_SINK, _ALWAYS_A_SINK
-    )
+    threshold = np.clip(_SINK_OVER_UNIFORM / unrelated.shape[1], _NEVER_A_SINK, _ALWAYS_A_SINK)
+    return np.median(unrelated, axis=0) > threshold
 
 
 class PassageFinder:
