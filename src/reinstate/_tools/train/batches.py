@@ -78,19 +78,26 @@ class Corpus:
     def context(self) -> int:
         """The tokens of the longest prompt that training asks."""
         wording = sum(map(len, (self.before_text, self.before_a, self.before_b, self.before_answer)))
-        return wording + max(STAGES[-1].text_tokens) + 2 * STAGES[-1].segment_tokens[1]
+        return wording + max(STAGES[-1].text_tokens) + STAGES[-1].a_tokens[1] + STAGES[-1].b_tokens[1]
 
     def draw(self, stage: Stage, generator: np.random.Generator, validation: bool = False) -> Batch:
         """Batches with texts of one length have one shape."""
         length = generator.choice(stage.text_tokens)
         texts = self._texts(self.validation if validation else self.training, stage.texts, length, generator)
-        sizes = np.linspace(*stage.segment_tokens, 2 * QUESTIONS).round().astype(int)
-        sizes = generator.permutation(sizes).reshape(QUESTIONS, 2)
+        # Questions come in twos, with the same sizes and opposite answers, which cancels much of the gradient's noise.
+        ranges = (
+            np.linspace(*limits, QUESTIONS // 2).round().astype(int) for limits in (stage.a_tokens, stage.b_tokens)
+        )
+        sizes = np.stack([generator.permutation(each) for each in ranges], axis=1).repeat(2, axis=0)  # [QUESTIONS, 2]
+        a_is_first = np.tile([True, False], (stage.texts, QUESTIONS // 2))
         # Both segments start within the same range, so their sizes say nothing of their order.
         room = length - sizes.max(axis=1) + 1
-        start_a = generator.integers(room, size=(stage.texts, QUESTIONS))
-        start_b = (start_a + generator.integers(1, room, size=start_a.shape)) % room
-        starts = np.stack([start_a, start_b], axis=2).reshape(stage.texts, -1)  # [texts, segments]
+        one = generator.integers(room, size=a_is_first.shape)
+        other = (one + generator.integers(1, room, size=one.shape)) % room
+        starts = np.sort(np.stack([one, other], axis=2))
+        starts = np.where(a_is_first[..., None], starts, starts[..., ::-1]).reshape(
+            stage.texts, -1
+        )  # [texts, segments]
 
         # A template of one row, in which -1 stands for a token that comes from the text.
         prefix = np.concatenate([self.before_text, np.full(length, -1), self.before_a])
@@ -111,7 +118,7 @@ class Corpus:
         answers = (rows + np.cumsum(lengths)[1:] - 1).ravel()
         continued = np.flatnonzero((template[:-1] < 0) & (template[1:] < 0) & (question[:-1] > 0))
         copied = generator.choice((rows + continued).ravel(), COPIED, replace=False)
-        labels = np.where(start_a < start_b, self.label_a, self.label_b).ravel()
+        labels = np.where(a_is_first, self.label_a, self.label_b).ravel()
         scored, targets = np.concatenate([answers, copied]), np.concatenate([labels, tokens.ravel()[copied + 1]])
         return Batch(tokens, positions, question, scored, targets)
 
@@ -119,6 +126,8 @@ class Corpus:
     def _texts(sources: list[np.ndarray], count: int, length: int, generator: np.random.Generator) -> np.ndarray:
         """[count, length]: each text is blocks from random places in one source."""
         chosen = [sources[index] for index in generator.integers(len(sources), size=count)]
-        places = generator.integers([[len(ids) - _BLOCK_TOKENS] for ids in chosen], size=(count, length // _BLOCK_TOKENS))
+        places = generator.integers(
+            [[len(ids) - _BLOCK_TOKENS] for ids in chosen], size=(count, length // _BLOCK_TOKENS)
+        )
         blocks = (places[..., None] + np.arange(_BLOCK_TOKENS)).reshape(count, length)
         return np.stack([ids[block] for ids, block in zip(chosen, blocks, strict=True)])

@@ -4,22 +4,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 TEXTS = ("gutenberg:72869", "gutenberg:72972", "gutenberg:73042", "gutenberg:72600", "nouns:150000")
-STEPS = 8000
+STEPS = 5000
 LOG_EVERY = 100
 
 
 class Stage(NamedTuple):
     text_tokens: tuple[int, ...]  # a step takes one of these lengths
     texts: int  # in a batch
-    segment_tokens: tuple[int, int]  # the fewest and the most
+    a_tokens: tuple[int, int]  # the fewest and the most in segment A
+    b_tokens: tuple[int, int]
     deadline: float  # the share of the steps by which it begins, so that a slow learner also sees long texts
 
 
+# At first B is the longer segment. A young model averages over the whole question, and an average of two equal
+# segments says nothing of their order, which leaves it no gradient to follow.
 STAGES = (
-    Stage((32, 64), 32, (4, 10), 0),
-    Stage((96, 128, 192, 256), 12, (10, 30), 0.6),
-    Stage((384, 512, 768, 1024), 6, (16, 40), 0.7),
-    Stage((1536, 1920, 2240, 2560), 4, (16, 40), 0.8),
+    Stage((32, 64), 32, (3, 6), (8, 12), 0),
+    Stage((96, 128, 192, 256), 12, (10, 30), (10, 30), 0.7),
+    Stage((384, 512, 768, 1024), 6, (16, 40), (16, 40), 0.76),
+    Stage((1536, 1920, 2240, 2560), 4, (16, 40), (16, 40), 0.82),
 )
 _PASS_MARK = 0.8
 _SHORTEST_STAGE = 4  # entries of the log
@@ -44,7 +47,7 @@ class Recipe:
     checkpoints: int = 0
     rope: bool = True
     copy_weight: float = 0.3
-    peak_learning_rate: float = 1.5e-3
+    peak_learning_rate: float = 3e-3
     texts: tuple[str, ...] = TEXTS
 
     @property
