@@ -18,11 +18,8 @@ import pandas as pd
 
 import reinstate
 from reinstate._cli import main as command
-from reinstate._models.placement import devices
-from reinstate._models.tokenizer import builtin_tokenizer
-from reinstate._tools.train.batches import Corpus
-from reinstate._tools.train.recipe import TEXTS, Recipe
-from reinstate._tools.train.training import opened
+from reinstate._tools.train.recipe import Recipe
+from reinstate._tools.train.training import run_training
 
 VARIANTS = {"full": {}, "no-rope": {"rope": False}, "no-copy-loss": {"copy_weight": 0.0}}
 SHIPPING_ACCURACY = 0.9
@@ -49,7 +46,6 @@ def study(model, out, settings):
 
 
 def train_and_study(out, seeds, ablation_seeds):
-    corpus, device = Corpus(TEXTS, builtin_tokenizer()), devices("auto")[0]
     plan = [("full", seed) for seed in range(seeds)]
     plan += [(variant, seed) for seed in range(ablation_seeds) for variant in ("no-rope", "no-copy-loss")]
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -59,9 +55,7 @@ def train_and_study(out, seeds, ablation_seeds):
             name, started = f"{variant}-{seed}", time.monotonic()
             candidate = variant == "full" and not shipped
             recipe = Recipe(seed, checkpoints=CHECKPOINTS * candidate, **VARIANTS[variant])
-            with opened(out / "models" / name, recipe, corpus, device) as training:
-                while not training.finished:
-                    training.advance()
+            training = run_training(out / "models" / name, recipe, "auto")
             accuracy = training.record["validation_accuracy"]
             print(f"trained {name} in {time.monotonic() - started:.0f} s: validation {accuracy:.3f}", flush=True)
             studies.append(pool.submit(study, training.folder, out / "studies" / name, FINISHED))
@@ -75,10 +69,10 @@ def train_and_study(out, seeds, ablation_seeds):
 
 
 def removals(summary):
-    """The change in accuracy for each set of heads whose temporal direction was removed, and under random directions."""
+    """The change in accuracy on removing each set of heads' temporal directions, and random ones."""
     edits = [edit for edit in summary["interventions"]["edits"] if edit["alpha"] == 0]
     return {
-        ",".join(edit["heads"]) if edit["direction"] == "temporal" else "random": edit["delta_accuracy"]["value"]
+        edit["heads"] if edit["direction"] == "temporal" else "random": edit["delta_accuracy"]["value"]
         for edit in edits
     }
 
@@ -101,6 +95,7 @@ def finished_models(out):
             "significant": len(found["significant_heads"]),
             "reinstating": " ".join(found["reinstating_heads"]),
             "dominant": summary["dominant"],
+            "among those": summary["dominant_among_reinstating"],
             "τ with RoPE off": "{tau_enc[value]:.2f} {tau_ret[value]:.2f}".format(**without_rope),
             "removal": "; ".join(f"{heads} {change:+.2f}" for heads, change in removals(summary).items()),
         }

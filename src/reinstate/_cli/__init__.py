@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from reinstate._cli import adding, bench, looking, studies
+from reinstate._cli import adding, bench, looking, studies, train
 from reinstate._cli.output import INVOCATION
 from reinstate._errors import InputError
 from reinstate._progress import tell
@@ -24,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (studies, adding, looking, bench):
+for _module in (studies, adding, looking, train, bench):
     for _command in _module.COMMANDS:
         app.command()(_command)
 

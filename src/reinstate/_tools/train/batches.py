@@ -12,7 +12,7 @@ import numpy as np
 from reinstate._errors import InputError
 from reinstate._prompts.prompt import Prompter, PromptPrefix
 from reinstate._prompts.sort import Wording
-from reinstate._text import Document, load_source
+from reinstate._text import Document, load_source, shared_fraction
 from reinstate._text.sources import STORIES
 from reinstate._tools.train.recipe import STAGES, Stage
 
@@ -21,6 +21,7 @@ COPIED = 1024  # quoted tokens that the copying loss is taken at, since logits o
 _BLOCK_TOKENS = 32
 _VALIDATION_SHARE = 0.05
 _FEWEST_TOKENS = 20_000
+_MOST_SHARED = 0.05  # of a story's words
 _NOUN_SEED = 2**31  # no study can have it, so none fits its directions on the training nouns
 
 
@@ -38,11 +39,10 @@ def read_text(source: str) -> Document:
     """Refuses the texts that models are tested on, under whatever name."""
     refusal = "which the study tests models on. Train on other texts."
     document = None if source == "gutenberg:69087" else load_source(source, seed=_NOUN_SEED)
-    if document is None or all(name in document.text for name in ("Roger Ackroyd", "Fernly Park")):
+    if document is None or all(name in document.text for name in ("Ackroyd", "Fernly")):
         raise InputError(f"{source} holds The Murder of Roger Ackroyd, {refusal}")
     for name in STORIES:
-        story = load_source(f"story:{name}")
-        if any(story.passage(start, start + 12) in document.text for start in range(0, len(story) - 12, 100)):
+        if shared_fraction(load_source(f"story:{name}"), document) > _MOST_SHARED:
             raise InputError(f"{source} holds story:{name}, {refusal}")
     return document
 

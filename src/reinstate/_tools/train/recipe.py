@@ -14,15 +14,16 @@ class Stage(NamedTuple):
     a_tokens: tuple[int, int]  # the fewest and the most in segment A
     b_tokens: tuple[int, int]
     deadline: float  # the share of the steps by which it begins, so that a slow learner also sees long texts
+    cpu_cost: float  # of a step, relative to the first stage's
 
 
 # At first B is the longer segment. A young model averages over the whole question, and an average of two equal
 # segments says nothing of their order, which leaves it no gradient to follow.
 STAGES = (
-    Stage((32, 64), 32, (3, 6), (8, 12), 0),
-    Stage((96, 128, 192, 256), 12, (10, 30), (10, 30), 0.7),
-    Stage((384, 512, 768, 1024), 6, (16, 40), (16, 40), 0.76),
-    Stage((1536, 1920, 2240, 2560), 4, (16, 40), (16, 40), 0.82),
+    Stage((32, 64), 32, (3, 6), (8, 12), 0, 1),
+    Stage((96, 128, 192, 256), 12, (10, 30), (10, 30), 0.7, 1),
+    Stage((384, 512, 768, 1024), 6, (16, 40), (16, 40), 0.76, 1.3),
+    Stage((1536, 1920, 2240, 2560), 4, (16, 40), (16, 40), 0.82, 2),
 )
 _PASS_MARK = 0.8
 _SHORTEST_STAGE = 4  # entries of the log

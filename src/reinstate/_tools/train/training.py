@@ -1,24 +1,25 @@
 """A training and its folder: resuming, checkpoints, validation and the finished model."""
 
 import json
-import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
 
-from reinstate._atomic import UNFINISHED, write_atomically
+from reinstate._atomic import write_atomically
 from reinstate._errors import InputError, first_line
+from reinstate._models.placement import devices
+from reinstate._models.tokenizer import builtin_tokenizer
+from reinstate._progress import progress, tell
+from reinstate._run.folder import RunFolder
 from reinstate._seeds import stream
-from reinstate._store.claim import differences, sole_writer
 from reinstate._tools.train.batches import QUESTIONS, Corpus
-from reinstate._tools.train.recipe import LOG_EVERY, STAGES, LogEntry, Recipe
+from reinstate._tools.train.recipe import LOG_EVERY, STAGES, LogEntry, Recipe, Stage
 from reinstate._tools.train.trainer import Trainer
 
 RECORD = "training.json"
@@ -35,6 +36,8 @@ class Training:
     def __init__(self, folder: Path, recipe: Recipe, corpus: Corpus, device: torch.device) -> None:
         self.folder, self.recipe, self.corpus = folder, recipe, corpus
         self.record: dict[str, Any] = json.loads((folder / RECORD).read_bytes())
+        if not (folder / "model.safetensors").exists():
+            self.record.pop("validation_accuracy", None)
         self.trainer = Trainer(recipe, corpus, device)
         self.step = recipe.steps if self.finished else 0
         self.log: list[LogEntry] = []
@@ -50,50 +53,51 @@ class Training:
     def checkpoint(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step-{step:0{len(str(self.recipe.steps))}}"
 
-    def advance(self) -> None:
-        """One step. Its batch depends on the seed, the step and the stage alone, so no generator needs saving."""
-        generator = stream(self.recipe.seed, f"training step {self.step}")
+    def advance(self) -> Stage:
+        """Takes one step, and returns the stage that its batch came from."""
+        generator = stream(self.recipe.seed, f"training step {self.step}")  # so resuming needs no generator's state
         stage = self.recipe.stage(self.step, self.log)
-        drawn = generator.integers(stage + 1) if generator.random() < _REVIEW_SHARE else stage
+        drawn = STAGES[generator.integers(stage + 1) if generator.random() < _REVIEW_SHARE else stage]
         with torch.cuda.stream(self.trainer.stream):
-            self.trainer.step(self.corpus.draw(STAGES[drawn], generator), self.recipe.learning_rate(self.step))
+            self.trainer.step(self.corpus.draw(drawn, generator), self.recipe.learning_rate(self.step))
             self.step += 1
             if self.step % LOG_EVERY == 0:
                 self.log.append(LogEntry(self.step, stage, *(self.trainer.totals / LOG_EVERY).tolist()))
                 self.trainer.totals.zero_()
-            if self.step in self.recipe.checkpoint_steps:
+            if at_checkpoint := self.step in self.recipe.checkpoint_steps:
                 self._export(self.checkpoint(self.step))
             if self.step == self.recipe.steps:
                 self._finish()
-            elif time.monotonic() - self._saved_at > _SAVE_SECONDS:
+            elif at_checkpoint or time.monotonic() - self._saved_at > _SAVE_SECONDS:
                 self._save()
+        return drawn
 
     def _save(self) -> None:
-        progress = json.dumps({"step": self.step, "log": self.log})
-        write_atomically(self.folder / _STATE, safetensors.torch.save(self.trainer.state(), {"progress": progress}))
+        reached = json.dumps({"step": self.step, "log": self.log})
+        write_atomically(self.folder / _STATE, safetensors.torch.save(self.trainer.state(), {"reached": reached}))
         self._saved_at = time.monotonic()
 
     def _resume(self) -> None:
         path = self.folder / _STATE
         try:
             with safetensors.safe_open(path, "pt") as file:
-                progress = json.loads(file.metadata()["progress"])
+                reached = json.loads(file.metadata()["reached"])
             self.trainer.restore(safetensors.torch.load_file(path))
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is damaged ({first_line(error)}). Delete it to train from the start.") from error
-        self.step, self.log = progress["step"], [LogEntry(*entry) for entry in progress["log"]]
+        self.step, self.log = reached["step"], [LogEntry(*entry) for entry in reached["log"]]
 
     def _export(self, folder: Path) -> None:
         """Weights are stored in bf16, as a GPU multiplied by them, and the config asks for arithmetic in fp32."""
-        model, draft = self.trainer.model, self.folder / UNFINISHED
+        model = self.trainer.model
         weights = {name: weight.detach().to("cpu", torch.bfloat16) for name, weight in model.named_parameters()}
         write_atomically(folder / "model.safetensors", safetensors.torch.save(weights, {"format": "pt"}))
-        for path in map(Path, self.corpus.tokenizer.save_pretrained(draft)):
-            if path.exists():
+        with TemporaryDirectory() as draft:
+            self.corpus.tokenizer.save_pretrained(draft)
+            for path in Path(draft).iterdir():
                 write_atomically(folder / path.name, path.read_bytes())
-        shutil.rmtree(draft)
         model.config.dtype, model.config.architectures = torch.float32, [type(model).__name__]
-        write_atomically(folder / "config.json", model.config.to_json_string().encode())  # last: it makes a model
+        write_atomically(folder / "config.json", model.config.to_json_string().encode())  # last, so no half model loads
 
     def _finish(self) -> None:
         self._export(self.folder)
@@ -105,28 +109,48 @@ class Training:
         (self.folder / _STATE).unlink(missing_ok=True)
 
 
-@contextmanager
-def opened(folder: Path, recipe: Recipe, corpus: Corpus, device: torch.device) -> Iterator[Training]:
+def run_training(folder: Path, recipe: Recipe, device_name: str) -> Training:
     """Starts a training in an empty folder, or resumes the same training in its own."""
+    device = devices(device_name)[0]
+    _stored_recipe(folder)  # refuses before any download, and before the lock leaves a file in a stranger's folder
+    corpus = Corpus(recipe.texts, builtin_tokenizer())
     identity = asdict(recipe) | {"texts": corpus.hashes}
-    _refuse_foreign(folder, identity)  # before the lock, which would leave a file in a stranger's folder
-    with sole_writer(folder):
-        _refuse_foreign(folder, identity)
-        if not (folder / RECORD).exists():
+    with RunFolder(folder).locked():
+        if (stored := _stored_recipe(folder)) is None:
             _write_record(folder, {"recipe": identity, "sources": recipe.texts})
-        yield Training(folder, recipe, corpus, device)
+        elif key := next((key for key in identity if stored.get(key) != identity[key]), None):
+            change = "its texts differ" if key == "texts" else f"its {key} is {stored.get(key)}, not {identity[key]}"
+            raise InputError(f"{folder} holds another training: {change}. Repeat its command, or choose another --out.")
+        training = Training(folder, recipe, corpus, device)
+        timed = training.step + 2 if device.type == "cpu" else None  # a first step is slower than the rest
+        with progress("Training", recipe.steps, "steps", training.step, lasting=True) as advance:
+            while not training.finished:
+                started = time.monotonic()
+                stage = training.advance()
+                if training.step == timed and not training.finished:
+                    tell(_estimate(training, (time.monotonic() - started) / stage.cpu_cost))
+                advance(1)
+    return training
 
 
-def _refuse_foreign(folder: Path, identity: dict[str, Any]) -> None:
-    if not any(not path.name.startswith(".") for path in folder.glob("*")):
-        return
+def _estimate(training: Training, first_stage_seconds: float) -> str:
+    now, left = training.recipe.stage(training.step, training.log), training.recipe.steps - training.step
+    fewest, most = (left * first_stage_seconds * STAGES[stage].cpu_cost / 60 for stage in (now, -1))
+    size, unit = (60, "hours") if fewest > 90 else (1, "minutes")
+    return (
+        f"On this CPU, expect about {fewest / size:.1f} to {most / size:.1f} {unit} more: steps slow down as the texts "
+        "grow, which the bar does not foresee. An H200 needs a minute in all. You can stop, and resume on any device."
+    )
+
+
+def _stored_recipe(folder: Path) -> dict[str, Any] | None:
+    """None for a folder that is new or has only hidden files."""
+    if not folder.is_file() and not any(folder.glob("[!.]*")):
+        return None
     try:
-        changes = differences(json.loads((folder / RECORD).read_bytes())["recipe"], identity)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        raise InputError(f"{folder} holds other files than a training's. Choose a new or empty --out.") from None
-    if changes:
-        change = "its texts differ" if changes[0].startswith("texts") else changes[0]
-        raise InputError(f"{folder} holds another training: {change}. Repeat its command, or choose another --out.")
+        return dict(json.loads((folder / RECORD).read_bytes())["recipe"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(f"{folder} holds something other than a training. Choose a new or empty --out.") from None
 
 
 def _write_record(folder: Path, record: dict[str, Any]) -> None:
