@@ -132,7 +132,7 @@ def load(
     """Load a model and place it.
 
     Args:
-        model: A hub name, `name@revision`, a folder, "planted" or "random:SHAPE". It may be a peft adapter.
+        model: A hub name, `name@revision`, a folder, "learned", "planted" or "random:SHAPE". It may be a peft adapter.
             Wrap a model that is already loaded in `LanguageModel` instead.
         device: "auto", "cpu", "cuda", "cuda:N", or a `device_map` as accelerate takes it.
         dtype: "auto", "float32", "bfloat16" or "float16".

@@ -36,7 +36,7 @@ def locate(name: str) -> Path:
     if not folder.is_dir():
         if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", name) or folder.exists():
             raise InputError(
-                f"There is no model folder {name}. Give a hub name, a folder, `planted` or `random:SHAPE`."
+                f"There is no model folder {name}. Give a hub name, a folder, `learned`, `planted` or `random:SHAPE`."
             )
         folder = _cached(name) or _download(name, _SMALL_FILES)
     if not (folder / CONFIG).is_file() and not (folder / ADAPTER_CONFIG).is_file():

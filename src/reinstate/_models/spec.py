@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from reinstate._notes import note
 
 RANDOM = "random:"
 PLANTED = "planted"
+LEARNED = "learned"
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab*", "tekken.json", "*.tiktoken")
 _PROBE = "The ferry (No. 12345) didn't leave at 6:30, Zoë said.\n\nIt WAS “late”—again."
@@ -36,7 +37,7 @@ class ModelSpec:
     config: Any
     tokenizer: Any
     trust_remote_code: bool = False
-    source: str | None = None  # a folder or a pinned hub name; None for a model that is built in code
+    source: str | None = None  # a folder or a pinned hub name; None for a model that comes with the package
     base: str | None = None  # likewise, of the weights: it differs from `source` for an adapter on its own
     adapter: adapters.Adapter | None = None
     extra_revision: str | None = None  # a hash of the files that matter and that the first release's `revision` omits
@@ -131,6 +132,11 @@ def describe(name: str, trust_remote_code: bool = False) -> ModelSpec:
         return ModelSpec(name, f"weights-{digest.hexdigest()[:16]}", model.config, tokenizer)
     if name.startswith(RANDOM):
         return ModelSpec(name, None, shape_config(name.removeprefix(RANDOM)), builtin_tokenizer())
+    if name == LEARNED:
+        if not files.matching(Path(name), (files.CONFIG, files.ADAPTER_CONFIG)):
+            note("The model `learned` was trained on this very task, and is no evidence about the paper's models.")
+            return replace(_describe_checkpoint(str(Path(__file__).with_name(name)), False), name=name, source=None)
+        note(f"{name} is taken to be the folder {Path(name).resolve()}, and not the model that comes with reinstate.")
     return _describe_checkpoint(name, trust_remote_code)
 
 

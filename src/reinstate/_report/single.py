@@ -49,6 +49,8 @@ def settings_as_text(manifest: Manifest) -> dict[str, str]:
 def _facts(run: RunFolder) -> Iterator[str]:
     manifest = run.manifest
     yield f"{count(manifest.model.layers, 'layer')} of {count(manifest.model.heads, 'head')}"
+    if manifest.model.name == "learned" and not manifest.model.source:
+        yield "trained on this very task, so no evidence about the paper's models"
     for name in manifest.names("test" if main_condition(run) == "intact" else "shuffled") if main_result(run) else ():
         yield f"tested on {name} ({count(manifest.documents[name].tokens, 'token')})"
     for noun, names in (("excerpt", manifest.names("excerpt")), ("held-out document", manifest.names("heldout"))):

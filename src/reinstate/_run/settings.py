@@ -23,9 +23,12 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    preset: Literal["quick", "paper"] = Field("paper", description="The starting point for all other settings.")
+    preset: Literal["quick", "stories", "paper"] = Field(
+        "paper", description="The starting point for all other settings."
+    )
     model: str = Field(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", description="A hub name[@revision], a folder, planted or random:SHAPE."
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        description="A hub name[@revision], a folder, learned (trained on this task), planted or random:SHAPE.",
     )
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field("auto", description="The model's precision.")
     no_rope: bool = Field(False, description="Turn rotary position embedding off.")
@@ -100,14 +103,19 @@ class Resources(BaseModel):
         return self.workers > 1 or self.address is not None
 
 
+_STORIES = {
+    "heldout": ("story:lighthouse", "story:orchard", "story:tram"),
+    "text": "story:glacier",
+    "max_words": 1500,
+    "segments": 40,
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
+    # Short segments can stand close together, which a distance effect needs if the model is good at the task.
+    "stories": {**_STORIES, "segment_words": 10, "pairs": 240, "random_directions": 2, "sweep_pairs": 60},
     "quick": {
-        "heldout": ("story:lighthouse", "story:orchard", "story:tram"),
-        "text": "story:glacier",
-        "max_words": 1500,
+        **_STORIES,
         "segment_words": 20,
-        "segments": 40,
         "pairs": 48,
         "steps": ("behaviour", "localize", "readout", "attention", "intervene"),
         "alphas": (0,),
@@ -182,6 +190,8 @@ def _beside(study_file: Path, key: str, value: Any) -> Any:
     if not isinstance(value, str) or re.fullmatch(r"planted|nouns|[a-z]{2,}:[\w.-]+", value):
         return value
     path = study_file.parent / Path(value).expanduser()
+    if (key, value) == ("model", "learned") and not any(path.glob("*config.json")):
+        return value
     return str(path) if key != "model" or path.exists() or Path(value).exists() else value
 
 
