@@ -44,6 +44,7 @@ class Dominance(BaseModel):
     first_share: float  # of the resamples
     resamples: int
     dominant: bool
+    first_share_among_reinstating: float | None = None  # of the best such head; the first release did not keep it
 
 
 def reinstatement_score(tau_enc: np.ndarray, tau_ret: np.ndarray) -> np.ndarray:
@@ -57,7 +58,7 @@ def dominance(heads: pd.DataFrame, documents: list[HeldOut], rng: np.random.Gene
     runner_up = RunnerUp(**heads.iloc[leading[1]].to_dict()) if len(leading) > 1 else None
     resampled = resample_scores([_phases(document, leading) for document in documents], rng)
     scores = resampled["trs"]  # [contenders, resamples]
-    first_share = (scores[0] > scores[1:].max(axis=0, initial=-np.inf)).mean()
+    first_share, reinstating = _first_share(scores), scores[heads["reinstates"].to_numpy()[leading]]
     far_ahead = runner_up is None or top["trs"] >= DOMINANT_RATIO * runner_up.trs
     segments = sum(len(document.position) for document in documents)
     intervals = {key: _percentile_interval(top[key], draws[0], segments) for key, draws in resampled.items()}
@@ -69,7 +70,13 @@ def dominance(heads: pd.DataFrame, documents: list[HeldOut], rng: np.random.Gene
         first_share=first_share,
         resamples=RESAMPLES,
         dominant=bool(top["reinstates"] and far_ahead and first_share >= DOMINANT_SHARE),
+        first_share_among_reinstating=_first_share(reinstating) if len(reinstating) else None,
     )
+
+
+def _first_share(scores: np.ndarray) -> float:
+    """How often the first of [heads, resamples] beats all the others."""
+    return (scores[0] > scores[1:].max(axis=0, initial=-np.inf)).mean()
 
 
 def scores_of_one_head(documents: list[Phases], rng: np.random.Generator) -> Scores:

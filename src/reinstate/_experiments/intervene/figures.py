@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from reinstate._experiments.behaviour.figures import untestable
-from reinstate._experiments.behaviour.results import main_condition
+from reinstate._experiments.behaviour.results import main_condition, main_result
 from reinstate._experiments.intervene.results import EditResult, interventions
 from reinstate._experiments.localize.results import top_head
 from reinstate._figures import charts
@@ -21,10 +21,12 @@ from reinstate._figures.parts import (
     cell,
     change_rows,
     forest_panel,
+    row,
     with_tips,
 )
 from reinstate._figures.wording import count, name_heads
 from reinstate._run.folder import RunFolder
+from reinstate._stats.intervals import CHANCE
 
 _DIRECTIONS = {
     "temporal": "temporal direction",
@@ -38,6 +40,7 @@ _CURVES = {
     ("temporal", "shuffled"): ("Temporal direction, shuffled text", Look(ORANGE, "square")),
     ("random", "intact"): ("Random directions", Look(GREY, "diamond")),
 }
+_EDITS = {"Unedited": Look(INK, "triangle-right"), "The paper's edit": Look(BLUE), "Control": Look(GREY, "diamond")}
 _LABELS = ("heads", "condition", "direction", "alpha", "draws", "pairs")
 
 
@@ -53,11 +56,33 @@ def sections(run: RunFolder) -> Iterator[Section]:
     for number, heads in enumerate(dict.fromkeys(edit.heads for edit in edits), 1):
         own = [edit for edit in edits if edit.heads == heads]
         if number == 1:
-            parts += [_curve(own, ""), _by_distance(run, own)]
+            parts += [_accuracy(run, own), _curve(own, ""), _by_distance(run, own)]
         elif len({edit.alpha for edit in own}) > 2:
             parts.append(_curve(own, f"-{number}"))
     parts += [_removal([edit for edit in edits if edit.alpha == 0]), _table(edits)]
     yield Section("edits", "Removing and amplifying the direction", parts)
+
+
+def _accuracy(run: RunFolder, edits: list[EditResult]) -> Figure | None:
+    edits = [edit for edit in edits if edit.condition == main_condition(run)]
+    if not edits or not (unedited := main_result(run)):
+        return None
+    rows = [row(unedited.accuracy, label="Unedited", series="Unedited", direction="none", alpha=1.0)]
+    for edit in edits:
+        label, series = f"{_DIRECTIONS[edit.direction].capitalize()}, α = {edit.alpha:g}", "Control"
+        if edit.direction == "temporal":
+            label += " (removed)" if edit.alpha == 0 else " (amplified)" if edit.alpha > 1 else ""
+            series = "The paper's edit"
+        rows.append(row(edit.accuracy, label=label, series=series, direction=edit.direction, alpha=edit.alpha))
+    data = pd.DataFrame(rows).assign(heads=edits[0].heads)
+    looks = {name: look for name, look in _EDITS.items() if name in set(data["series"])}
+    marks = charts.forest(with_tips(data, data["label"]), charts.accuracy_axis(), looks)
+    chart = charts.panel(None, [*marks, *charts.level(CHANCE, "chance", "x")], 330, 21 * len(data) + 14)
+    caption = (
+        "Accuracy by pair, with 95% intervals. The edits share their pairs, so a change in accuracy is known more "
+        "closely than these intervals suggest; the next figures give the changes."
+    )
+    return Figure("accuracy-after-edit", f"Accuracy after editing {name_heads(edits[0].heads)}", caption, data, chart)
 
 
 def _curve(edits: list[EditResult], suffix: str) -> Figure:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from reinstate._experiments.localize.results import localization
+from reinstate._experiments.localize.results import OWN_TAU, localization, order_threshold
 from reinstate._experiments.localize.top_head import top_head_section
 from reinstate._figures import charts, maps
 from reinstate._figures.parts import Figure, Section, Table
@@ -20,25 +20,62 @@ def sections(run: RunFolder) -> Iterator[Section]:
     if info := localization(run):
         heads = run.table("heads").assign(tip=lambda heads: heads["head"])
         hint = "Point at a head to name it, and click it for its own plots."
-        parts = (hint, _maps(heads, info), _scatter(heads, info), _table(run.ranked_heads()), _ridge(heads, info))
-        yield Section("heads", "Which heads carry order", parts)
+        ranked = run.ranked_heads()
+        figures = (_by_phase(heads, info), _maps(heads, info), _scatter(heads, info), _ranked(ranked))
+        yield Section("heads", "Which heads carry order", (hint, *figures, _table(ranked), _ridge(heads, info)))
         yield top_head_section(run, info)
+
+
+def _by_phase(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
+    threshold, panels = order_threshold(info), []
+    for phase, own in OWN_TAU.items():
+        passing = f"{(heads[own] > threshold + 1e-12).sum():,} of {count(len(heads), 'head')} pass {threshold:.2f}"
+        title = f"Order at {phase}, along its own direction"
+        panels.append(maps.head_map(heads, own, title, "Kendall's τ", 1, info.top.head, passing))
+    caption = (
+        "Kendall's τ between a segment's true position and its projection on the direction that was fitted in the "
+        "same phase: the head's values while the text is read, and its output when the segment is shown again. Chance "
+        f"is 0, the palest colour. The threshold is the permutation test's. The ring marks {info.top.head}."
+    )
+    data = heads[[*_PLACE, *OWN_TAU.values()]].assign(threshold=threshold)
+    return Figure("order-by-phase", "Order in each phase", caption, data, charts.side_by_side(panels))
+
+
+def _ranked(ranked: pd.DataFrame) -> Figure:
+    data = ranked[["head", "trs", "significant", "reinstates"]].assign(place=range(1, len(ranked) + 1))
+    rows = maps.with_standing(data).assign(tip=data["head"])
+    x, y = charts.quantity("place", "Rank by TRS", (0.8, 1.2 * len(data))), charts.quantity("trs", "TRS")
+    x["scale"]["type"] = "log"
+    x["axis"] |= {"values": [step * 10**power for power in range(5) for step in (1, 2, 5)], "tickCount": 100}
+    marks = [*charts.level(0, "chance"), *maps.head_points(rows, x, y, data["head"].iloc[0])]
+    caption = (
+        "Every head, from the highest TRS down, on a logarithmic axis of rank. A head can score well without "
+        "reinstating, as when it inherits order from an earlier head and hardly attends to the segment's source."
+    )
+    return Figure("trs-ranked", "All heads by TRS", caption, data, charts.panel(None, marks, 480, 220))
 
 
 def _maps(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
     top = info.top.head
     panels = [
-        maps.head_map(heads, "tau_enc", "Order at encoding", "Kendall's τ", 1, top),
-        maps.head_map(heads, "tau_ret", "Order at retrieval", "Kendall's τ", 1, top),
+        maps.head_map(heads, "tau_enc", "Retrieval direction, at encoding", "Kendall's τ", 1, top),
+        maps.head_map(heads, "tau_ret", "Retrieval direction, at retrieval", "Kendall's τ", 1, top),
         maps.head_map(heads, "trs", "Reinstatement score", "TRS", maps.colour_limit(heads["trs"], 0.2), top),
     ]
     caption = (
         "Kendall's τ between a segment's true position and its projection on the head's retrieval direction, averaged "
         f"over {count(len(info.segments), 'held-out document')}. TRS is the size of the two τs' product, with the "
-        f"sign of the smaller. Chance is 0, the palest colour. The ring marks {top}."
+        f"sign of the smaller. Chance is 0, the palest colour. The ring marks {top}. A head that is pale at "
+        "encoding may still carry order there, along another direction."
     )
     data = heads[[*_PLACE, "tau_enc", "tau_ret", "trs"]]
-    return Figure("head-maps", "Order in every head", caption, data, charts.side_by_side(panels, color="independent"))
+    return Figure(
+        "head-maps",
+        "Order along the retrieval direction",
+        caption,
+        data,
+        charts.side_by_side(panels, color="independent"),
+    )
 
 
 def _scatter(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:

@@ -8,6 +8,9 @@ from reinstate._stats.dominance import DOMINANT_RATIO, DOMINANT_SHARE
 from reinstate._stats.localization import LocalizationInfo
 
 WEAK_SCORE = 0.1  # a TRS whose whole interval lies below this is called absent
+WIDESPREAD = 0.25  # the share of heads that carry order
+CONCENTRATED = 0.5  # the heads that carry it at retrieval, over those that do at encoding
+OWN_TAU = {"encoding": "tau_enc_own", "retrieval": "tau_ret"}  # each phase's τ along its own direction
 
 
 @per_run
@@ -19,6 +22,24 @@ def top_head(run: RunFolder) -> str | None:
     return info.top.head if (info := localization(run)) else None
 
 
+@per_run
+def dominant_among_reinstating(run: RunFolder) -> bool | None:
+    """The test of dominance without the heads that do not reinstate. None where an older run cannot tell."""
+    if not (info := localization(run)):
+        return None
+    scores = run.table("heads").set_index("head")["trs"][info.reinstating_heads].tolist()
+    if len(scores) < 2 or scores[0] < DOMINANT_RATIO * scores[1]:
+        return len(scores) == 1
+    if info.first_share_among_reinstating is not None:
+        return info.first_share_among_reinstating >= DOMINANT_SHARE
+    return True if info.top.reinstates and info.first_share >= DOMINANT_SHARE else None
+
+
+def order_threshold(info: LocalizationInfo) -> float:
+    """One bar for both phases, so that their counts of heads can be compared."""
+    return max(info.thresholds["tau_enc"], info.thresholds["tau_ret"])
+
+
 def summary(run: RunFolder) -> dict[str, Any]:
     info = localization(run)
     return {
@@ -27,6 +48,7 @@ def summary(run: RunFolder) -> dict[str, Any]:
         "significant": info and info.top.significant,
         "reinstates": info and info.top.reinstates,
         "dominant": info and info.dominant,
+        "dominant_among_reinstating": dominant_among_reinstating(run),
         "attention_mass": info and info.top.attention_mass.value,
         "localization": info,
     }
@@ -36,6 +58,7 @@ def findings(run: RunFolder) -> list[Finding]:
     return [
         Finding("reinstatement", "Is there a reinstatement head?", *_reinstatement(run), "Reinstatement head"),
         Finding("dominance", "Does one head dominate?", *_dominance(run), "One dominates"),
+        Finding("phases", "Is order widespread at encoding and concentrated at retrieval?", *_phases(run)),
     ]
 
 
@@ -78,8 +101,37 @@ def _dominance(run: RunFolder) -> Answer:
         return "yes", text
     if not info.reinstating_heads:
         return "untested", f"No head was shown to reinstate, so none can be called dominant. {text}"
+    best, *others = info.reinstating_heads
+    among = f"{best} dominates the {len(others) + 1} heads that reinstate"
+    among = among if others else f"{best} is the only head that reinstates"
+    if not dominant_among_reinstating(run):
+        among = f"No head was shown to dominate the {len(others) + 1} that reinstate"
+    elif info.top.reinstates:
+        inherited = "Heads that do not reinstate can score well by inheriting its code"
+        return "yes", f"{among}, though it does not dominate all heads. {text} {inherited}."
     if not info.top.reinstates:
-        return "no", f"{text} It was not shown to reinstate."
+        return "no", f"{text} It was not shown to reinstate. {among}."
     if info.ratio is not None and info.ratio < DOMINANT_RATIO:
-        return "no", f"{text} A dominant head scores at least {DOMINANT_RATIO} times the next."
-    return "unclear", f"{text} A dominant head stays first in {DOMINANT_SHARE:.0%}."
+        return "no", f"{text} A dominant head scores at least {DOMINANT_RATIO} times the next. {among}."
+    return "unclear", f"{text} A dominant head stays first in {DOMINANT_SHARE:.0%}. {among}."
+
+
+def _phases(run: RunFolder) -> Answer:
+    if not (info := localization(run)):
+        return NOT_RUN
+    threshold = order_threshold(info)
+    encoding, retrieval = (run.table("heads")[list(OWN_TAU.values())] > threshold + 1e-12).sum()
+    text = (
+        f"Along each phase's own direction, τ passes the threshold of {threshold:.2f} in {encoding:,} of "
+        f"{count(info.heads, 'head')} at encoding, and in {retrieval:,} at retrieval."
+    )
+    if not encoding and not retrieval:
+        return "untested", f"{text} There is no order whose spread could be compared."
+    if retrieval >= encoding:
+        return "no", f"{text} Order is no more concentrated at retrieval."
+    if encoding >= WIDESPREAD * info.heads and 0 < retrieval <= CONCENTRATED * encoding:
+        return "yes", f"{text} Many heads carry order while the text is read, and few when it is recalled."
+    return "unclear", (
+        f"{text} The pattern would need at least {WIDESPREAD:.0%} of the heads at encoding, and at retrieval some, "
+        f"but at most {CONCENTRATED:.0%} as many."
+    )
