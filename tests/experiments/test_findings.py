@@ -123,3 +123,39 @@ def test_a_high_accuracy_on_few_pairs_is_not_called_chance():
 def test_attention_on_a_passage_of_a_long_text_is_not_rounded_away(value, low, high, text):
     assert share_with_interval(Estimate(value, low, high)) == text
     assert share(value) == text.split()[0]
+
+
+@pytest.mark.parametrize(
+    ("reinstating", "first_share", "among", "verdict", "phrase"),
+    [
+        (["L0H0"], 1.0, True, "yes", "L0H0 is the only head that reinstates"),
+        (["L0H0", "L0H2"], 1.0, True, "yes", "L0H0 dominates the 2 heads that reinstate"),
+        (["L0H0", "L0H2"], 0.9, False, "no", "No head was shown to dominate the 2"),
+        (["L0H0", "L0H2"], None, None, "no", "No head was shown to dominate the 2"),  # as the first release wrote it
+        (["L0H0", "L0H1"], 1.0, False, "no", "No head was shown to dominate the 2"),
+        (["L0H1"], 1.0, True, "no", "not shown to reinstate. L0H1 is the only head"),
+        ([], None, False, "untested", "No head was shown to reinstate"),
+    ],
+)
+def test_dominance_is_also_tested_among_reinstating_heads(tmp_path, reinstating, first_share, among, verdict, phrase):
+    run = add_heads(new_run(tmp_path), top="L0H0")
+    run.write_table("heads", run.table("heads").assign(trs=[0.8, 0.7, 0.3] + [0] * 9))
+    info = run.json("localization") | {"dominant": False, "ratio": 8 / 7, "first_share": 0.7}
+    info["top"]["reinstates"], info["reinstating_heads"] = "L0H0" in reinstating, reinstating
+    run.write_json("localization", info | ({"first_share_among_reinstating": first_share} if first_share else {}))
+    summary, finding = summary_of(run), answers(run)["dominance"]
+    assert (summary["dominant"], summary["dominant_among_reinstating"], finding.verdict) == (False, among, verdict)
+    assert phrase in finding.text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "retrieval", "verdict"),
+    [(8, 2, "yes"), (8, 6, "unclear"), (2, 1, "unclear"), (8, 0, "unclear"), (3, 5, "no"), (0, 0, "untested")],
+)
+def test_the_phases_are_compared_along_their_own_directions(tmp_path, encoding, retrieval, verdict):
+    run, place = add_heads(new_run(tmp_path)), np.arange(12)
+    taus = {"tau_enc_own": 0.6 * (place < encoding), "tau_ret": 0.6 * (place < retrieval), "tau_enc": 0.0}
+    run.write_table("heads", run.table("heads").assign(**taus))
+    finding = answers(run)["phases"]
+    assert finding.verdict == verdict
+    assert f"in {encoding} of 12 heads at encoding, and in {retrieval} at retrieval" in finding.text

@@ -13,7 +13,7 @@ from report.reading import data_of, figures_in, page_of, panels_of, plotted, tex
 FIGURES = {
     "accuracy-by-distance", "accuracy-by-position", "head-maps", "head-scores", "ridge-probes", "projection",
     "attention-map", "alpha-curve", "alpha-by-distance", "removal-controls", "sweep", "sweep-maps", "origin",
-    "origin-top-head", "lag", "tasks",
+    "origin-top-head", "lag", "tasks", "order-by-phase", "trs-ranked", "accuracy-after-edit",
 }  # fmt: skip
 
 
@@ -72,6 +72,24 @@ def test_the_alpha_curve_is_drawn_where_the_edits_put_it(study):
     assert "1.75" in [text.text for text in panel.iter("{*}text")]
 
 
+def test_accuracy_after_an_edit_is_drawn_where_the_edits_put_it(study):
+    trials, edits = study.table("trials").query("condition == 'intact'"), study.table("interventions")
+    drawn = plotted(panels_of(study.path, "accuracy-after-edit")[0], "X")
+    drawn = {tip.partition(":")[0]: accuracy for tip, accuracy in drawn.items()}
+    removed = edits.query("heads == 'L1H2' and direction == 'temporal' and condition == 'intact' and alpha == 0")
+    removed = removed.merge(trials[["trial", "pair", "bin_low", "a_is_first"]])
+    for label, rows in (("Unedited", trials), ("Temporal direction, α = 0 (removed)", removed)):
+        assert drawn[label] == pytest.approx(right_by_pair(rows).mean(), abs=0.006)
+    assert {"Random directions, α = 0", "Temporal direction, α = 1.75 (amplified)"} <= set(drawn)
+
+
+def test_heads_are_ranked_by_their_scores(study):
+    scores, [panel] = study.table("heads").set_index("head")["trs"], panels_of(study.path, "trs-ranked")
+    assert plotted(panel, "Y") == pytest.approx(scores.to_dict(), abs=0.006)
+    across = plotted(panel, "X")
+    assert sorted(across, key=across.get) == list(scores.sort_values(ascending=False).index)
+
+
 def test_heads_are_drawn_at_their_scores(study):
     heads, (taus, attention) = study.table("heads").set_index("head"), panels_of(study.path, "head-scores")
     for panel, axis, column in ((taus, "X", "tau_enc"), (taus, "Y", "tau_ret"), (attention, "Y", "attention_mass")):
@@ -81,7 +99,8 @@ def test_heads_are_drawn_at_their_scores(study):
 
 def test_a_map_puts_each_head_in_its_cell_and_colours_it_by_its_score(study):
     heads = study.table("heads").set_index("head")
-    for panel, column in zip(panels_of(study.path, "head-maps"), ("tau_enc", "tau_ret", "trs"), strict=True):
+    panels = [*panels_of(study.path, "head-maps"), *panels_of(study.path, "order-by-phase")]
+    for panel, column in zip(panels, ("tau_enc", "tau_ret", "trs", "tau_enc_own", "tau_ret"), strict=True):
         cells = [path for path in panel.iter("{*}path") if path.get("aria-label") in heads.index]
         assert len(cells) == len(heads)
         for path in cells:

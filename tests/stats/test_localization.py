@@ -39,6 +39,18 @@ def test_only_the_planted_head_reinstates_and_it_dominates(planted):
     assert min(info.ridge_agreement.values()) > 0.6
 
 
+def test_a_head_that_only_inherits_order_is_no_rival_among_reinstating_heads():
+    def twins(rng):
+        document = add_clock(add_clock(noise_document(rng, 40), 1, 2, strength=8), 1, 1, strength=8)
+        document["attention_mass"][:, 1, 1] = 0.01
+        return add_clock(document, 0, 2, strength=2)
+
+    rng = np.random.default_rng(0)
+    info = localize(twins(rng), [twins(rng), twins(rng)], seed=0).info
+    assert info.reinstating_heads == ["L1H2", "L0H2"]
+    assert info.first_share < 0.95 < info.first_share_among_reinstating
+
+
 def test_every_tau_agrees_with_scipy(planted):
     _, heldout, result = planted
     columns = {

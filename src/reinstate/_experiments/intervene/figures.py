@@ -77,12 +77,13 @@ def _accuracy(run: RunFolder, edits: list[EditResult]) -> Figure | None:
     data = pd.DataFrame(rows).assign(heads=edits[0].heads)
     looks = {name: look for name, look in _EDITS.items() if name in set(data["series"])}
     marks = charts.forest(with_tips(data, data["label"]), charts.accuracy_axis(), looks)
-    chart = charts.panel(None, [*marks, *charts.level(CHANCE, "chance", "x")], 330, 21 * len(data) + 14)
+    panel = charts.panel(None, [*marks, *charts.level(CHANCE, "chance", "x")], 330, 21 * len(data) + 14)
     caption = (
         "Accuracy by pair, with 95% intervals. The edits share their pairs, so a change in accuracy is known more "
         "closely than these intervals suggest; the next figures give the changes."
     )
-    return Figure("accuracy-after-edit", f"Accuracy after editing {name_heads(edits[0].heads)}", caption, data, chart)
+    title = f"Accuracy after editing {name_heads(edits[0].heads)}"
+    return Figure("accuracy-after-edit", title, caption, data, charts.side_by_side([panel]))
 
 
 def _curve(edits: list[EditResult], suffix: str) -> Figure:

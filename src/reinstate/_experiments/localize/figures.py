@@ -52,7 +52,9 @@ def _ranked(ranked: pd.DataFrame) -> Figure:
         "Every head, from the highest TRS down, on a logarithmic axis of rank. A head can score well without "
         "reinstating, as when it inherits order from an earlier head and hardly attends to the segment's source."
     )
-    return Figure("trs-ranked", "All heads by TRS", caption, data, charts.panel(None, marks, 480, 220))
+    return Figure(
+        "trs-ranked", "All heads by TRS", caption, data, charts.side_by_side([charts.panel(None, marks, 480, 220)])
+    )
 
 
 def _maps(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
