@@ -31,3 +31,5 @@ def test_an_installed_package_runs_the_study(source, tmp_path):
     assert str(site) in run(sys.executable, "-c", "import reinstate; print(reinstate.__file__)", env=environment)
     assert "L1H1 reinstates" in run(site / "bin/reinstate", "run", *SMALL, "--out", "run", env=environment)
     assert (tmp_path / "run/figures/head-maps.pdf").exists()
+    shipped = {path.name for path in (ROOT / "src/reinstate/_models/learned").iterdir()}
+    assert {path.name for path in (site / "reinstate/_models/learned").iterdir()} == shipped

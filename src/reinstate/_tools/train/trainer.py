@@ -79,7 +79,7 @@ def _losses(hidden: Tensor, unembedding: Tensor, targets: Tensor) -> Tensor:
 
 
 class Trainer:
-    """On a GPU, use it within `with torch.cuda.stream(trainer.stream)`. Several can then share the GPU."""
+    """Use it within `with torch.cuda.stream(trainer.stream)`: a graph cannot be captured on the default stream."""
 
     def __init__(self, recipe: Recipe, corpus: Corpus, device: torch.device) -> None:
         self.recipe, self.corpus, self.device = recipe, corpus, device
@@ -138,7 +138,7 @@ class Trainer:
         return Batch(*(torch.from_numpy(array).to(self.device) for array in batch))
 
     def _update(self, batch: Batch) -> None:
-        functions = map(torch.compile, (_layer, _losses)) if self._bf16 else (_layer, _losses)
+        functions = (torch.compile(_layer), torch.compile(_losses)) if self._bf16 else (_layer, _losses)
         accuracy, answer_loss, copy_loss = self._scores(batch, *functions)
         self.optimiser.zero_grad()
         (answer_loss + self.recipe.copy_weight * copy_loss).backward()
