@@ -17,7 +17,7 @@ from report.reading import data_of, figures_in, page_of, panels_of, plotted, tex
 pytestmark = pytest.mark.usefixtures("no_print")
 
 BEHAVIOUR = {"accuracy-by-distance", "accuracy-by-position"}
-HEADS = {"head-maps", "head-scores", "ridge-probes", "projection"}
+HEADS = {"order-by-phase", "trs-ranked", "head-maps", "head-scores", "ridge-probes", "projection"}
 
 
 def reported(run):

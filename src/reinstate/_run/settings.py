@@ -23,7 +23,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    preset: Literal["quick", "stories", "paper"] = Field(
+    preset: Literal["stories", "quick", "paper"] = Field(
         "paper", description="The starting point for all other settings."
     )
     model: str = Field(
