@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 
@@ -101,10 +100,13 @@ class Training:
 
     def _finish(self) -> None:
         self._export(self.folder)
-        generator = stream(0, "validation")  # the same pairs for every seed
-        batches = (self.corpus.draw(STAGES[-1], generator, validation=True) for _ in range(_VALIDATION_BATCHES))
-        accuracy = np.mean([self.trainer.evaluate(batch)[0] for batch in batches])
-        self.record |= {"validation_accuracy": float(accuracy), "log": [entry._asdict() for entry in self.log]}
+        generator, accuracy = stream(0, "validation"), 0.0  # the same pairs for every seed
+        with progress("Validating", _VALIDATION_BATCHES, "batches") as advance:
+            for _ in range(_VALIDATION_BATCHES):
+                batch = self.corpus.draw(STAGES[-1], generator, validation=True)
+                accuracy += self.trainer.evaluate(batch)[0] / _VALIDATION_BATCHES
+                advance(1)
+        self.record |= {"validation_accuracy": accuracy, "log": [entry._asdict() for entry in self.log]}
         _write_record(self.folder, self.record)
         (self.folder / _STATE).unlink(missing_ok=True)
 
@@ -135,7 +137,9 @@ def run_training(folder: Path, recipe: Recipe, device_name: str) -> Training:
 
 def _estimate(training: Training, first_stage_seconds: float) -> str:
     now, left = training.recipe.stage(training.step, training.log), training.recipe.steps - training.step
-    fewest, most = (left * first_stage_seconds * STAGES[stage].cpu_cost / 60 for stage in (now, -1))
+    validation = _VALIDATION_BATCHES * STAGES[-1].cpu_cost / 3  # with no backward pass
+    costs = (left * STAGES[stage].cpu_cost + validation for stage in (now, -1))
+    fewest, most = (cost * first_stage_seconds / 60 for cost in costs)
     size, unit = (60, "hours") if fewest > 90 else (1, "minutes")
     return (
         f"On this CPU, expect about {fewest / size:.1f} to {most / size:.1f} {unit} more: steps slow down as the texts "
