@@ -26,7 +26,6 @@ from reinstate._figures.parts import (
 )
 from reinstate._figures.wording import count, name_heads
 from reinstate._run.folder import RunFolder
-from reinstate._stats.intervals import CHANCE
 
 _DIRECTIONS = {
     "temporal": "temporal direction",
@@ -74,16 +73,16 @@ def _accuracy(run: RunFolder, edits: list[EditResult]) -> Figure | None:
             label += " (removed)" if edit.alpha == 0 else " (amplified)" if edit.alpha > 1 else ""
             series = "The paper's edit"
         rows.append(row(edit.accuracy, label=label, series=series, direction=edit.direction, alpha=edit.alpha))
-    data = pd.DataFrame(rows).assign(heads=edits[0].heads)
+    data = pd.DataFrame(rows).assign(heads=edits[0].heads, measure="accuracy")
     looks = {name: look for name, look in _EDITS.items() if name in set(data["series"])}
-    marks = charts.forest(with_tips(data, data["label"]), charts.accuracy_axis(), looks)
-    panel = charts.panel(None, [*marks, *charts.level(CHANCE, "chance", "x")], 330, 21 * len(data) + 14)
     caption = (
-        "Accuracy by pair, with 95% intervals. The edits share their pairs, so a change in accuracy is known more "
-        "closely than these intervals suggest; the next figures give the changes."
+        "Accuracy by pair, with 95% intervals. The edits share their pairs, so judge a difference by the paired "
+        "changes in the next figures."
     )
     title = f"Accuracy after editing {name_heads(edits[0].heads)}"
-    return Figure("accuracy-after-edit", title, caption, data, charts.side_by_side([panel]))
+    return Figure(
+        "accuracy-after-edit", title, caption, data, charts.side_by_side([forest_panel(data, looks, 330, 21)])
+    )
 
 
 def _curve(edits: list[EditResult], suffix: str) -> Figure:
