@@ -18,16 +18,16 @@ figures = {part.name: part for part in parts if isinstance(part, Figure)}
 
 panels = figures["projection"].chart["concat"]
 for panel, title in zip(panels, ("While reading", "While recalling"), strict=True):
-    panel |= {"width": 200, "height": 190, "title": panel["title"] | {"text": f"{title}: {run.top_head}"}}
+    panel |= {"width": 140, "height": 190, "title": panel["title"] | {"text": f"{title}: {run.top_head}"}}
 
 names = {"none": "Unedited", "temporal": "Removed", "random": "Random"}
 edits = figures["accuracy-after-edit"].data.query("direction in @names and alpha in (0, 1)")
 edits = edits.assign(label=edits["direction"].map(names), series="Accuracy")
-x, looks = charts.category("label", "Edit of the direction", edits["label"]), {"Accuracy": charts.Look(charts.INK)}
+x, looks = charts.category("label", "Edit of the direction", edits["label"], 110), {"Accuracy": charts.Look(charts.INK)}
 marks = charts.estimates(with_tips(edits, edits["label"]), x, charts.accuracy_axis(), looks, linked=False)
 for channel in ("fill", "shape"):
     marks[-1]["encoding"][channel]["legend"] = None
-removal = charts.panel("The model's answers", [*charts.level(0.5, "chance"), *marks], 200, 190, "95% intervals")
+removal = charts.panel("The model's answers", [*charts.level(0.5, "chance"), *marks], 110, 190, "95% intervals")
 
 chart = charts.side_by_side([charts.side_by_side(panels), removal], fill="independent", shape="independent")
 files = export(Figure(out.stem, "", "", edits, chart))

@@ -65,6 +65,12 @@ def test_a_dry_run_loads_and_writes_nothing(tmp_path, no_weights):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_command_prints_what_it_added_first_and_not_the_whole_study(folder):
+    questions = [line for line in succeed("add", folder, "no_document").splitlines() if line.endswith("?")]
+    assert questions[0] == "Can the model order the passages without the text?"
+    assert "Is there a reinstatement head?" not in questions
+
+
 def test_edits_add_up_and_named_heads_act_together(folder):
     succeed("intervene", folder, "--head", "l2h3", "--head", "L1H1", "--alpha", 0)
     first = reinstate.Run(folder).table("interventions")

@@ -41,3 +41,14 @@ def plotted(panel, axis):
 
 def place(element, axis):
     return float(re.match(r"translate\((.*?),(.*?)\)", element.get("transform"))["XY".index(axis) + 1])
+
+
+def printed_size(folder, figure):
+    """The PDF's width in inches, and its smallest text in points."""
+    pdf, svg = (
+        (folder / "figures" / f"{figure}.pdf").read_bytes(),
+        lxml.etree.parse(folder / "figures" / f"{figure}.svg"),
+    )
+    width = float(re.search(rb"/MediaBox \[0 0 ([0-9.]+)", pdf)[1])
+    smallest = min(float(text.get("font-size").removesuffix("px")) for text in svg.iter("{*}text"))
+    return width / 72, smallest * width / float(svg.getroot().get("width"))

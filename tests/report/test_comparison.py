@@ -1,7 +1,8 @@
 import pytest
 from browser import visiting
-from simulated_runs import HOSTILE, add_answers, add_heads, new_run
+from simulated_runs import HOSTILE, add_answers, add_heads, new_run, whole_study
 
+from reinstate._experiments.intervene.results import find_edit
 from reinstate._report import write_report
 from reinstate._report.lineup import Lineup
 from report.reading import data_of, page_of, panels_of, place, plotted, text_of
@@ -83,3 +84,33 @@ def test_bins_that_overlap_are_drawn_at_their_distances(tmp_path):
 def test_runs_of_one_name_in_folders_of_one_name_are_still_told_apart(tmp_path):
     folders = [new_run(tmp_path / parent / "run", "org/model").path for parent in "ab"]
     assert list(Lineup.of(folders).runs) == ["1: model", "2: model"]
+
+
+@pytest.mark.parametrize(
+    ("names", "joined"),
+    [
+        (("org/pythia@step1000", "org/pythia@main"), True),
+        (("out/checkpoint-50", "out/checkpoint-100"), True),
+        (("org/llama", "org/mistral"), False),
+        (("seed0", "seed1"), False),
+    ],
+)
+def test_lines_join_only_checkpoints_of_one_model(tmp_path, names, joined):
+    compared(tmp_path, *(add_heads(new_run(tmp_path / str(k), name), "L1H2") for k, name in enumerate(names)))
+    for figure in ("series", "series-heads"):
+        assert ("mark-line" in (tmp_path / "figures" / f"{figure}.svg").read_text()) == joined
+
+
+def test_causal_results_stand_side_by_side_and_each_run_is_linked(tmp_path):
+    runs = [whole_study(tmp_path / name, top, model=name) for name, top in (("one #1", "L1H2"), ("two", "L2H0"))]
+    write_report([runs[0].path])
+    page = compared(tmp_path, *runs)
+    assert set(page.xpath("//a[not(@download)][not(starts-with(@href, '#'))]/@href")) == {"one%20%231/report.html"}
+    removal, curve = (
+        data_of(tmp_path, "removal").query("series == 'Temporal direction'"),
+        data_of(tmp_path, "alpha-curve"),
+    )
+    expected = [find_edit(run, run.top_head, 0).delta_accuracy.value for run in runs]
+    assert list(removal["label"]) == ["one #1: L1H2", "two: L2H0"]
+    assert list(removal["value"]) == list(curve.query("alpha == 0")["value"]) == pytest.approx(expected)
+    assert list(data_of(tmp_path, "shuffling")["series"]) == ["Intact text", "Shuffled text"] * 2

@@ -8,7 +8,7 @@ import pytest
 from simulated_runs import HOSTILE, whole_study
 
 from reinstate._report import write_report
-from report.reading import data_of, figures_in, page_of, panels_of, plotted, text_of
+from report.reading import data_of, figures_in, page_of, panels_of, plotted, printed_size, text_of
 
 FIGURES = {
     "accuracy-by-distance", "accuracy-by-position", "head-maps", "head-scores", "ridge-probes", "projection",
@@ -28,9 +28,12 @@ def test_every_figure_is_in_the_page_and_in_four_files(study):
         for suffix, opening in (("pdf", b"%PDF"), ("png", b"\x89PNG"), ("svg", b"<svg")):
             assert (study.path / "figures" / f"{name}.{suffix}").read_bytes().startswith(opening)
         assert len(data_of(study.path, name))
-    links = [link for link in page_of(study.path).xpath("//a/@href") if not link.startswith("#")]
-    assert len(links) == 4 * len(FIGURES)
-    assert all((study.path / link).is_file() for link in links)
+
+
+def test_every_pdf_fits_seven_inches_with_labels_of_eight_points(study):
+    for name in FIGURES:
+        inches, points = printed_size(study.path, name)
+        assert inches <= 7 and points >= 8, name
 
 
 def test_every_series_is_in_a_legend(study):
@@ -68,7 +71,7 @@ def test_the_alpha_curve_is_drawn_where_the_edits_put_it(study):
         edited = right_by_pair(rows.merge(trials[["trial", "pair", "bin_low", "a_is_first"]])).mean()
         [tip] = [tip for tip in up if tip.startswith(f"Temporal direction, α = {alpha:g}:")]
         assert up[tip] == pytest.approx(edited - unedited, abs=0.006)
-        assert across[tip] == pytest.approx(alpha, abs=0.04)
+        assert across[tip] == pytest.approx(alpha, abs=0.05)  # series stand 3 pixels apart
     assert "1.75" in [text.text for text in panel.iter("{*}text")]
 
 

@@ -133,7 +133,7 @@ def test_a_second_page_in_one_folder_leaves_the_first_pages_figures(tmp_path):
     before = data_of(tmp_path, "accuracy-by-distance")
     write_report([unable.path], tmp_path / "b.html")
     assert data_of(tmp_path, "accuracy-by-distance").equals(before)
-    [link] = page_of(tmp_path, "b.html").xpath("//a[contains(@href, 'distance.csv')]/@href")
+    link = page_of(tmp_path, "b.html").xpath("//figcaption//code/text()")[0].replace("*", "csv")
     assert not pd.read_csv(tmp_path / link)["value"].equals(before["value"])
 
 

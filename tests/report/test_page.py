@@ -1,9 +1,12 @@
 """The page in a browser. `visiting` fails on any console error or request."""
 
+import re
+import shutil
+
 import numpy as np
 import pytest
 from browser import visiting
-from simulated_runs import HOSTILE, whole_study
+from simulated_runs import HOSTILE, add_answers, new_run, whole_study
 
 from reinstate._experiments.summary import findings
 from reinstate._report import write_report
@@ -66,3 +69,90 @@ def test_5120_heads_fit_in_15_megabytes_and_each_can_be_picked(browser, tmp_path
         rows = [row.split("\t") for row in visit.page.locator("#published tr").all_inner_texts()]
         assert rows[0][1:] == ["Published by Pink et al.", "Measured in this run"]
         assert ["Top head", "L14H21", "L20H3"] in rows
+
+
+def test_the_panel_gives_every_heads_numbers_as_the_tables_hold_them(browser, study):
+    heads = study.table("heads").merge(study.table("sweep"), on="head")
+    darkest = study.table("attention_map").groupby("head")["mass"].max()
+    with visiting(browser, study.path / "report.html") as visit:
+        page = visit.page
+        page.click("#any-head")
+        for head in heads.itertuples():
+            page.keyboard.type(f"{head.head}\n")
+            shown = [
+                float(each) for each in re.findall(r" ([-+]?\d[\d.e-]*?)[,.;]?(?= |$)", page.inner_text("#head-scores"))
+            ]
+            removal = [head.delta_accuracy, head.delta_margin] if head.exact else [head.estimated_delta_margin]
+            assert shown[:3] == pytest.approx([head.trs, head.tau_enc, head.tau_ret], abs=0.0051)
+            assert shown[3:] == pytest.approx([head.attention_mass, *removal], rel=0.051, abs=1e-8)
+            assert "change" in page.inner_text("#head-scores")
+            if head.head in darkest:
+                held = re.search(r"holds (\S+) of the attention", page.inner_text("#head-caption"))
+                assert float(held[1]) == pytest.approx(darkest[head.head], rel=0.051)
+                assert (
+                    held[1] in page.locator("#head-plots svg[aria-label='Where it attends'] text").all_text_contents()
+                )
+
+
+@pytest.mark.usefixtures("no_print")
+def test_a_head_that_ignores_the_document_is_not_said_to_attend_to_it(browser, tmp_path):
+    run = whole_study(tmp_path, "L1H2", swept=5)
+    run.write_table("attention_map", run.table("attention_map").assign(mass=0.0))
+    with visiting(browser, write_report([run.path])) as visit:
+        cell(visit.page, "L1H2").click()
+        assert "holds 0 of the attention" in visit.page.inner_text("#head-caption")
+
+
+def test_the_keyboard_reaches_any_head_and_gets_its_place_back(browser, study):
+    with visiting(browser, study.path / "report.html") as visit:
+        page, keys = visit.page, visit.page.keyboard
+
+        def focused(selector):
+            return page.locator(selector).first.evaluate("element => element === document.activeElement")
+
+        for _ in range(page.locator("nav a").count() + 1):
+            keys.press("Tab")
+        keys.press("Enter")
+        assert focused("#head input") and page.inner_text("#head-scores").startswith("L1H2")
+        keys.type("l0h3\n")
+        keys.press("ArrowUp")
+        assert page.inner_text("#head-scores").startswith("L1H3")
+        keys.press("Escape")
+        assert focused("#any-head")
+
+        page.focus("#figure-head-maps .drawing")
+        seen = []
+        for key in ("Left", "Left", "Down", "Down", "Right", "Right", "Up"):
+            keys.press(f"Arrow{key}")
+            seen.append(page.input_value("#head input"))
+        assert seen == ["L1H3", "L1H2", "L0H2", "L0H2", "L0H3", "L0H3", "L1H3"]
+        keys.press("Escape")
+
+        button = page.locator("td button.head").nth(5)
+        button.evaluate("button => { button.scrollIntoView(false); button.focus(); }")
+        keys.press("Enter")
+        assert button.bounding_box()["y"] + button.bounding_box()["height"] <= page.locator("#head").bounding_box()["y"]
+
+
+def test_a_copy_of_the_page_alone_gives_its_downloads_and_prints_whole(browser, study, tmp_path):
+    with visiting(browser, shutil.copy(study.path / "report.html", tmp_path)) as visit:
+        page = visit.page
+        assert not page.locator("a:not([href^='#']):not([download])").count()
+        for suffix in ("pdf", "csv"):
+            with page.expect_download() as download:
+                page.click(f"a[download='alpha-curve.{suffix}']")
+            assert download.value.path().read_bytes() == (study.path / f"figures/alpha-curve.{suffix}").read_bytes()
+        folded = page.locator("details:not([open])").count()
+        count = "document.querySelectorAll('details:not([open])').length"
+        page.evaluate(f"addEventListener('beforeprint', () => window.left = {count})")
+        page.pdf()
+        assert folded > 0 and page.evaluate("left") == 0
+        assert page.locator("details:not([open])").count() == folded
+
+
+@pytest.mark.usefixtures("no_print")
+def test_a_finding_that_has_not_run_stands_beside_its_command(browser, tmp_path):
+    with visiting(browser, write_report([add_answers(new_run(tmp_path)).path])) as visit:
+        commands = visit.page.locator("#findings .not_run dd code").all_text_contents()
+        assert [command.split()[-1] for command in commands] == ["localize", "localize", "intervene", "intervene"]
+        assert {"TRS", "τ", "margin"} <= set(visit.page.locator("#findings dfn").all_text_contents())

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reinstate._cli.output import command_line, conclude, resumable
+from reinstate._cli.output import command_line, conclude_addition, resumable
 from reinstate._experiments import STUDY_STEPS, modules
 from reinstate._run.flags import (
     RESOURCES,
@@ -54,9 +54,10 @@ def _add(folder: Path, given: Given, steps: Collection[str], **request: Any) -> 
     run = opened(folder)
     from reinstate._experiments.running import add_steps
 
+    before = run.manifest
     with resumable():
         run = add_steps(run, given, command_line(), steps, **request)
-    conclude(run)
+    conclude_addition(run, steps, before)
 
 
 COMMANDS = (add, *(_adding(module.COMMAND) for module in modules("command")))

@@ -119,7 +119,10 @@ def trace(
             _print_trace(found)
     for note in found["notes"]:
         tell(note)
-    (tell if as_json else print)(f"Saved: {saved}")
+    say = tell if as_json else print
+    say(f"Saved: {saved}")
+    if run.has("report.html") and saved.parent.resolve() == (run.path / traces.FOLDER).resolve():
+        write_report([run.path], None, optional=True, say=say)
 
 
 def _print_trace(found: traces.Trace) -> None:

@@ -4,7 +4,7 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,9 @@ from reinstate._errors import InputError
 from reinstate._progress import tell
 
 if TYPE_CHECKING:
+    from reinstate._figures.wording import Finding
     from reinstate._run.folder import RunFolder
+    from reinstate._run.manifest import Manifest
 
 INVOCATION: list[str] = []
 
@@ -38,32 +40,54 @@ def resumable() -> Iterator[None]:
 
 
 def conclude(run: "RunFolder", report: bool = False) -> None:
-    """Prints the findings, and writes the report if it is wanted or an older one is there."""
+    """Prints all findings and notes, and the steps that are left."""
     from reinstate._experiments.summary import findings, missing_steps
 
-    print(run.manifest.model.name)
-    for finding in findings(run):
-        if finding.verdict != "not_run":
-            print(f"\n{finding.question}")
-            paragraph(finding.text, "  ")
-    if run.manifest.notes:
-        print("\nNotes")
-        for note in run.manifest.notes:
-            paragraph(note, "  ")
+    _print_findings(run, findings(run), run.manifest.notes)
     if missing := missing_steps(run):
         print("\nSteps that have not run")
         for description, command in missing.items():
             print(f"  {description}: {command}")
+    _point_to_report(run, report)
+
+
+def conclude_addition(run: "RunFolder", asked: Collection[str], before: "Manifest") -> None:
+    """Prints only the findings of the steps that were asked for, then of those that ran along, and any new notes."""
+    from reinstate._experiments.summary import findings
+
+    along = set() if before.begun is None else set(run.manifest.begun or ()) - set(before.begun)
+    added = [finding for finding in findings(run) if finding.step in {*asked, *along}]
+    notes = [note for note in run.manifest.notes if note not in before.notes]
+    _print_findings(run, sorted(added, key=lambda finding: finding.step not in asked), notes)
+    _point_to_report(run)
+
+
+def _print_findings(run: "RunFolder", findings: Sequence["Finding"], notes: Sequence[str]) -> None:
+    print(run.manifest.model.name)
+    for finding in findings:
+        if finding.verdict != "not_run":
+            print(f"\n{finding.question}")
+            paragraph(finding.text, "  ")
+    if notes:
+        print("\nNotes")
+        for note in notes:
+            paragraph(note, "  ")
+
+
+def _point_to_report(run: "RunFolder", wanted: bool = False) -> None:
+    """Writes the report if it is wanted, or an older one is there."""
     print(f"\nRun folder: {run.path}")
-    if report or run.has("report.html"):
+    if wanted or run.has("report.html"):
         write_report([run.path], None, optional=True)
     else:
         print(f"For a report: reinstate report {shlex.quote(str(run.path))}")
 
 
-def write_report(folders: list[Path], out: Path | None, optional: bool = False) -> None:
+def write_report(
+    folders: list[Path], out: Path | None, optional: bool = False, say: Callable[[str], None] = print
+) -> None:
     try:
-        print(f"Report: {_report.write_report(folders, out)}")
+        say(f"Report: {_report.write_report(folders, out)}")
     except ModuleNotFoundError as error:
         command = shlex.join(["reinstate", "report", *map(str, folders)])
         message = f"The report was not written, for lack of {error.name}. Run `{command}` where that is installed."

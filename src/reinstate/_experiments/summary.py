@@ -20,23 +20,40 @@ def summarize(run: RunFolder) -> dict[str, Any]:
 
 def findings(run: RunFolder) -> list[Finding]:
     """The main questions, always and in order; then the others whose steps have run."""
-    found = [finding for results in modules("results") for finding in results.findings(run)]
+    found = []
+    for results in modules("results"):
+        first = next(name for name, step in STEPS.items() if step.package == results.__package__)
+        found += [finding._replace(step=finding.step or first) for finding in results.findings(run)]
     further = [finding for finding in found if not finding.heading and finding.verdict != "not_run"]
     return [finding for finding in found if finding.heading] + further
 
 
 def missing_steps(run: RunFolder) -> dict[str, str]:
-    """By its title, the command for each step that has not run and that the folder's documents allow."""
-    manifest, missing = run.manifest, {}
+    """By its title, the command for each step that has not run."""
+    missing = {}
     for name, step in STEPS.items():
-        roles = {role for each in schedule(STEPS, [name]) if not each.follows for role in each.reads} - {"excerpt"}
-        if not step.title or step.is_done(run) or step.skip(manifest):
-            continue
-        if all(map(manifest.names, roles)):
-            missing[step.title] = step.command or f"reinstate add DIR {name}"
-        elif manifest.names("test"):
-            missing["Steps that need more documents"] = "reinstate run --model MODEL --out ANOTHER_FOLDER"
+        if step.title and not step.is_done(run) and (command := command_for(run, name)):
+            missing[step.title if _has_documents(run, name) else "Steps that need more documents"] = command
     for results in modules("results"):
-        missing |= results.further_work(run) if hasattr(results, "further_work") else {}
-    filled = {"DIR": str(run.path), "MODEL": manifest.model.name}
-    return {title: shlex.join(filled.get(word, word) for word in line.split()) for title, line in missing.items()}
+        further = results.further_work(run) if hasattr(results, "further_work") else {}
+        missing |= {title: _filled(run, line) for title, line in further.items()}
+    return missing
+
+
+def command_for(run: RunFolder, step: str) -> str | None:
+    """What runs a step: in this folder if it has the documents, else in another. None if the step does not apply."""
+    if STEPS[step].skip(run.manifest):
+        return None
+    if _has_documents(run, step):
+        return _filled(run, STEPS[step].command or f"reinstate add DIR {step}")
+    return _filled(run, "reinstate run --model MODEL --out ANOTHER_FOLDER") if run.manifest.names("test") else None
+
+
+def _has_documents(run: RunFolder, step: str) -> bool:
+    roles = {role for each in schedule(STEPS, [step]) if not each.follows for role in each.reads} - {"excerpt"}
+    return all(map(run.manifest.names, roles))
+
+
+def _filled(run: RunFolder, command: str) -> str:
+    values = {"DIR": str(run.path), "MODEL": run.manifest.model.name}
+    return shlex.join(values.get(word, word) for word in command.split())

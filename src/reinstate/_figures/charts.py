@@ -19,7 +19,8 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 INK, GREY, PALE = "#222222", "#777777", "#b5b5b5"
 DIVERGING = ["#7f3b08", "#e08214", "#f7f7f7", "#4393c3", "#053061"]
 SEQUENTIAL = ["#f7f7f7", "#4393c3", "#053061"]
-WIDTH, HEIGHT = 290, 210
+WIDEST = 690  # printed across 7 inches, such a figure has labels of 8 points
+WIDTH, HEIGHT = 235, 190  # of a panel, so that two fit in a row
 DOTS = (1, 2)
 
 
@@ -44,13 +45,13 @@ CONFIG: Spec = {
     # vl-convert lays text out in Liberation Sans, which it carries; the others have the same widths.
     "font": "Liberation Sans, Arial, Helvetica, sans-serif",
     "background": "white",
-    "padding": 8,
+    "padding": 4,
     "view": {"stroke": None},
-    "concat": {"spacing": 26},
+    "concat": {"spacing": 16},
     "title": {"fontSize": 12, "anchor": "start", "frame": "group", "color": INK, "offset": 8, "subtitleColor": GREY},
-    "axis": _TEXT | {"grid": False, "domainColor": GREY, "tickColor": GREY, "titlePadding": 7, "labelLimit": 300},
+    "axis": _TEXT | {"grid": False, "domainColor": GREY, "tickColor": GREY, "titlePadding": 7, "labelLimit": 160},
     "legend": _TEXT | {"orient": "bottom", "labelLimit": 520, "symbolOpacity": 1, "symbolSize": 60, "offset": 12},
-    "text": {"fontSize": 10, "color": INK},
+    "text": {"fontSize": 11, "color": INK},
 }
 
 
@@ -62,13 +63,19 @@ def quantity(field: str, title: str | None, domain: Sequence[float] | None = Non
 def category(field: str, title: str | None, order: Iterable[str], width: float = WIDTH) -> Spec:
     """A horizontal axis of names, which slant only if they would collide."""
     names = list(dict.fromkeys(order))
-    fits = 6.2 * max(map(len, names)) < width / len(names)
+    fits = 6.8 * max(map(len, names)) < width / len(names)
     axis = {"title": title, "labelAngle": 0 if fits else -35}
     return {"field": field, "type": "nominal", "scale": {"type": "point", "domain": names}, "axis": axis}
 
 
 def accuracy_axis(title: str = "Accuracy") -> Spec:
     return quantity("value", title, (0, 1.02), values=[0, 0.25, 0.5, 0.75, 1], format=".2f")
+
+
+def alpha_axis(alphas: Iterable[float]) -> Spec:
+    title = "α (0 removes the direction, 1 leaves it)"
+    # With fewer ticks allowed, 1.75 would be rounded to 1.8.
+    return quantity("alpha", title, values=sorted({1, *alphas}), format="~f", tickCount=1000, labelOverlap="greedy")
 
 
 def layer(rows: pd.DataFrame, mark: Spec, **encoding: Spec) -> Spec:
@@ -112,7 +119,7 @@ def diagonal(low: float, high: float) -> Spec:
 
 def points(rows: pd.DataFrame, x: Spec, y: Spec, looks: Looks, **mark: Any) -> Spec:
     """A point for each row, in the look of its `series`."""
-    columns = max(1, 740 // (30 + 6 * min(60, max(map(len, looks)))))
+    columns = max(1, (WIDEST - 90) // (30 + 6 * min(60, max(map(len, looks)))))
     legend = {"title": None, "columns": columns, "columnPadding": 14}
     colours = {"domain": list(looks), "range": [look.colour for look in looks.values()]}
     shapes = {"domain": list(looks), "range": [look.shape for look in looks.values()]}
@@ -131,10 +138,6 @@ def lines(rows: pd.DataFrame, x: Spec, y: Spec, looks: Looks, **mark: Any) -> Sp
     along = {"detail": {"field": "series"}, "order": {"field": "step", "type": "quantitative"}}
     line = {"type": "line", "strokeWidth": 1.4} | mark
     return _strokes(rows.assign(step=np.arange(len(rows))), looks, line, x=x, y=y, **along)
-
-
-def joined(rows: pd.DataFrame, x: Spec, y: Spec, looks: Looks) -> list[Spec]:
-    return [lines(rows, x, y, looks), points(rows, x, y, looks)]
 
 
 def estimates(

@@ -1,38 +1,63 @@
 """One figure as SVG, PDF, PNG and CSV."""
 
 import json
+import math
 import re
 
 import pandas as pd
 
-from reinstate._figures.charts import CONFIG
+from reinstate._figures.charts import CONFIG, WIDEST, Spec
 from reinstate._figures.parts import Figure
 
-FORMATS = ("pdf", "svg", "png", "csv")
-PNG_SCALE = 3  # 300 dots an inch, for a figure 700 wide printed across 7 inches
+PNG_SCALE = 3  # 300 dots an inch, across 7 inches
+_PAGE_POINTS = 7 * 72
+_NARROWEST_PANEL = 110
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ESCAPED_NOT_XML = re.compile(r"(\\\\)|\\u00[01][0-9a-f]|\\[bf]")  # the same in JSON, past escaped backslashes
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PATH = re.compile(r"<path [^<>]*>")
 _MARK_ROLE = re.compile(r' role="graphics-symbol" aria-roledescription="[^"]*"')
+_SIZE = re.compile(r' width="([0-9.]+)" height="([0-9.]+)"')
 _TRANSLATION = re.compile(r'transform="translate\(([-0-9.e]+),([-0-9.e]+)\)"')
 
 
 def export(figure: Figure) -> dict[str, bytes]:
-    """The figure's files, by their names. The chart is laid out once, so that all show the same."""
+    """The figure's files, by their names. All are made from one SVG, so that they show the same."""
     import vl_convert  # here, so that a compute node can do without it
 
-    spec = json.dumps(figure.chart | {"config": CONFIG}, ensure_ascii=False, allow_nan=False)
-    spec = printable(_ESCAPED_NOT_XML.sub(lambda match: match[1] or "\ufffd", spec))
-    svg = _PATH.sub(_shortened, vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
+    svg = _drawn(figure.chart)
+    if (excess := size_of(svg)[0] - WIDEST) > 0:  # long names, or many heads
+        svg = _drawn(_narrowed(figure.chart, excess))
+    width, height = size_of(svg)
+    points = _PAGE_POINTS / max(width, WIDEST)  # to a pixel
     contents = {
         "svg": svg.encode(),
-        "pdf": vl_convert.svg_to_pdf(svg),
+        "pdf": vl_convert.svg_to_pdf(_SIZE.sub(f' width="{width * points}" height="{height * points}"', svg, 1)),
         "png": vl_convert.svg_to_png(svg, scale=PNG_SCALE),
         "csv": _csv(figure.data),
     }
-    return {f"{figure.name}.{suffix}": contents[suffix] for suffix in FORMATS}
+    return {f"{figure.name}.{suffix}": content for suffix, content in contents.items()}
+
+
+def size_of(svg: str) -> tuple[float, float]:
+    width, height = _SIZE.findall(svg[:1000])[0]
+    return float(width), float(height)
+
+
+def _drawn(chart: Spec) -> str:
+    import vl_convert
+
+    spec = json.dumps(chart | {"config": CONFIG}, ensure_ascii=False, allow_nan=False)
+    spec = printable(_ESCAPED_NOT_XML.sub(lambda match: match[1] or "\ufffd", spec))
+    return _PATH.sub(_shortened, vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
+
+
+def _narrowed(chart: Spec, excess: float) -> Spec:
+    if "concat" not in chart:
+        return chart | {"width": max(_NARROWEST_PANEL, chart["width"] - math.ceil(excess) - 1)}
+    each = excess / min(chart["columns"], len(chart["concat"]))
+    return chart | {"concat": [_narrowed(panel, each) for panel in chart["concat"]]}
 
 
 def printable(text: str) -> str:

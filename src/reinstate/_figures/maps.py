@@ -10,6 +10,7 @@ from reinstate._figures.charts import BLUE, DIVERGING, INK, ORANGE, PALE, Look, 
 
 STANDINGS = {"Not significant": Look(PALE), "Significant": Look(ORANGE, "square"), "Reinstates": Look(BLUE, "diamond")}
 TAU_ENC, TAU_RET = "τ at encoding", "τ at retrieval"
+_MAP_WIDTH = 170  # three fit in a row
 
 
 def head_map(
@@ -17,10 +18,10 @@ def head_map(
 ) -> Spec:
     """`heads` has every head's `layer`, `index` and `tip`. One without a value is left grey. `key` names the scale."""
     layers, per_layer = int(heads["layer"].max()) + 1, int(heads["index"].max()) + 1
-    width, height = min(256, max(180, 22 * per_layer)), min(320, max(135, 8 * layers))
+    width, height = _MAP_WIDTH, min(320, max(135, 8 * layers))
     x, y = _cells("index", "Head", range(per_layer)), _cells("layer", "Layer", range(layers)[::-1])
     scale = {"domain": [-limit, limit], "range": DIVERGING, "interpolate": "lab", "nice": False}
-    legend = {"title": key, "gradientLength": width, "gradientThickness": 9, "values": [-limit, 0, limit]}
+    legend = {"title": key, "gradientLength": 140, "gradientThickness": 9, "values": [-limit, 0, limit]}
     colour = {"field": field, "type": "quantitative", "scale": scale, "legend": legend | {"format": ".2~g"}}
     cells = charts.layer(heads.dropna(subset=[field]), {"type": "rect"}, x=x, y=y, color=colour)
     blank = "#d0d0d0" if heads[field].isna().any() else None

@@ -69,14 +69,14 @@ def by_bin(bins: Iterable[InBin[Result]], measure: str, pick: Callable[[Result],
 def accuracy_panels(data: pd.DataFrame, unit: str, looks: Looks, *, same_bins: bool = False) -> Spec:
     """Rows of `by_bin`, in a panel for each value of the column `panel`."""
     looks = {name: look for name, look in looks.items() if name in set(data["series"])}
-    width, panels = 235 if data["panel"].nunique() > 2 else 330, []
+    width, panels = WIDTH, []
     for title, part in data.groupby("panel", sort=False):
         counted = "judgments" if "judgments" in part and part["judgments"].notna().all() else "pairs"
         rows, x = _with_bins(part, unit, width, counted)
         x = _with_bins(data, unit, width)[1] if same_bins else x
         marks = charts.estimates(rows, x, charts.accuracy_axis(), looks, dodge=4)
         panels.append(charts.panel(str(title), [*charts.level(CHANCE, "chance"), *marks], width))
-    return charts.side_by_side(panels)
+    return charts.side_by_side(panels, 2)
 
 
 def forest_panel(rows: pd.DataFrame, looks: Looks, width: float, pitch: float, named: bool = True) -> Spec:

@@ -10,6 +10,7 @@ Answer = tuple[Verdict, str]
 
 NOT_RUN: Answer = ("not_run", "This step has not run.")
 PROMISING = 0.65  # an accuracy this high whose interval holds chance is put down to too few pairs
+_TINY = 1e-5  # a share of attention or a cosine this small is rounding error
 
 
 class Finding(NamedTuple):
@@ -20,6 +21,7 @@ class Finding(NamedTuple):
     verdict: Verdict
     text: str
     heading: str = ""  # only the main questions have one: they come first, and are the columns of a comparison
+    step: str = ""  # the step that answers it; by default its experiment's first
 
 
 def number(estimate: Estimate, *, signed: bool = False, level: float | None = None) -> str:
@@ -37,6 +39,8 @@ def change(estimate: Estimate) -> str:
 def precise(estimate: Estimate) -> str:
     """As `change`, with up to six decimals, for quantities that may be tiny."""
     nearest_zero = min(abs(estimate.value), abs(estimate.low), abs(estimate.high))
+    if max(abs(estimate.low), abs(estimate.high)) < _TINY:
+        return f"within {_TINY:.5f} of zero"
     return _written(estimate, f"+z.{_decimals(nearest_zero)}f")
 
 

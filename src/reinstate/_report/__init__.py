@@ -14,5 +14,7 @@ def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
     from reinstate._run.folder import RunFolder
 
     path = page_path(folders, out)
-    publish(run_page(RunFolder(folders[0])) if len(folders) == 1 else comparison_page(Lineup.of(folders), path), path)
+    publish(
+        run_page(RunFolder(folders[0]), path) if len(folders) == 1 else comparison_page(Lineup.of(folders), path), path
+    )
     return path

@@ -1,17 +1,18 @@
 """The page that compares several runs, and its tables."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 
 from reinstate._experiments.intervene.results import find_edit
 from reinstate._experiments.localize.results import top_head
 from reinstate._experiments.readout.results import readout
-from reinstate._experiments.summary import findings, missing_steps
+from reinstate._experiments.summary import command_for, findings, missing_steps
 from reinstate._figures.parts import Table, cell
 from reinstate._figures.wording import share
-from reinstate._report.comparison_figures import sections
+from reinstate._report import comparison_edits, comparison_figures
 from reinstate._report.lineup import Lineup, shortfall, tokens_read
-from reinstate._report.page import Page
+from reinstate._report.page import Page, link
 from reinstate._report.single import settings_as_text
 
 
@@ -20,6 +21,8 @@ def comparison_page(lineup: Lineup, path: Path) -> Page:
     answered = {finding.key for run in runs for finding in findings(run) if finding.verdict != "not_run"}
     values = {
         "runs": lineup.runs,
+        "reports": {label: link(run.path / "report.html", path) for label, run in lineup.runs.items()},
+        "commands": {label: partial(command_for, run) for label, run in lineup.runs.items()},
         "findings_of": findings,
         "missing_steps": missing_steps,
         "by_length": lineup.by_length,
@@ -32,7 +35,8 @@ def comparison_page(lineup: Lineup, path: Path) -> Page:
     }
     lengths = f"{runs[0].manifest.title} at {len(runs)} context lengths"
     title = lengths if lineup.by_length else f"{len(runs)} runs compared"
-    return Page("comparison.html", title, list(sections(lineup)), values)
+    sections = [*comparison_figures.sections(lineup), *comparison_edits.sections(lineup)]
+    return Page("comparison.html", title, sections, values)
 
 
 def heads_overview(lineup: Lineup) -> Table:

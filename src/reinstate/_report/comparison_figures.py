@@ -2,27 +2,38 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
 from reinstate._experiments.behaviour.figures import accuracy_rows
 from reinstate._figures import charts, maps
-from reinstate._figures.charts import BLUE, GREY, ORANGE, Look, Spec, looks_for
+from reinstate._figures.charts import BLUE, GREY, ORANGE, Look, Looks, Spec, looks_for
 from reinstate._figures.parts import Figure, Section, accuracy_panels, with_tips
 from reinstate._heads import parse_head
 from reinstate._report.lineup import Lineup, tokens_read
 from reinstate._run.folder import RunFolder
 from reinstate._stats.localization import LocalizationInfo
 
-_SERIES_WIDTH = 370
 _TOP = {"Top head": Look(BLUE)}
 _MOST_NAMES = 8  # beyond that they collide, so a head is named only where it takes over
 _MOST_TRACKS, _MOST_CELLS = 6, 42_000
 
 
+class _Along(NamedTuple):
+    """The axis of runs."""
+
+    axis: Spec
+    linked: bool
+
+    def marks(self, rows: pd.DataFrame, y: Spec, looks: Looks) -> list[Spec]:
+        lines = [charts.lines(rows, self.axis, y, looks)] if self.linked else []
+        return [*lines, charts.points(rows, self.axis, y, looks)]
+
+
 def sections(lineup: Lineup) -> Iterator[Section]:
     if runs := {label: lineup.runs[label] for label in lineup.localised}:
-        x, every = _axis(lineup), _every_head(runs)
+        x, every = _Along(_axis(lineup), lineup.is_series), _every_head(runs)
         tops = pd.DataFrame(_row(label, runs[label], info) for label, info in lineup.localised.items())
         layers = max(run.manifest.model.layers for run in runs.values())
         yield Section("heads", "Heads", [_series(tops, layers, x), _tracks(runs, every, x), _maps(runs, every)])
@@ -35,18 +46,18 @@ def sections(lineup: Lineup) -> Iterator[Section]:
         yield Section("behaviour", "Ordering passages", [figure])
 
 
-def _series(data: pd.DataFrame, layers: int, x: Spec) -> Figure:
+def _series(data: pd.DataFrame, layers: int, x: _Along) -> Figure:
     top = data.assign(series="Top head", value=data["trs"], low=data["trs_low"], high=data["trs_high"])
     top = with_tips(top, [f"{row.run}, TRS of {row.top_head}" for row in top.itertuples()])
     top["name"] = top["top_head"] + top["significant"].map({True: "", False: " (n.s.)"})
     named = top[(top["name"] != top["name"].shift()) | (len(top) <= _MOST_NAMES)]
     depth = charts.quantity("layer", "Layer", (-0.5, 1.1 * layers - 0.5), tickMinStep=1, format="d")
-    place = [*charts.joined(top, x, depth, _TOP), *charts.labels(named, x, depth, "name", dy=-12)]
+    place = [*x.marks(top, depth, _TOP), *charts.labels(named, x.axis, depth, "name", dy=-12)]
     panels = [
-        charts.panel("Temporal reinstatement score", _scores(top, x), _SERIES_WIDTH),
-        charts.panel("Which head is first", place, _SERIES_WIDTH),
-        charts.panel("Heads that pass the tests", _counts(data, x), _SERIES_WIDTH, 150),
-        charts.panel("Attention on the source", _attention(top, x), _SERIES_WIDTH, 150),
+        charts.panel("Temporal reinstatement score", _scores(top, x)),
+        charts.panel("Which head is first", place),
+        charts.panel("Heads that pass the tests", _counts(data, x), height=150),
+        charts.panel("Attention on the source", _attention(top, x), height=150),
     ]
     caption = (
         "The top head is chosen anew in each run. Bars are 95% intervals, not corrected for that choice: some head "
@@ -56,28 +67,29 @@ def _series(data: pd.DataFrame, layers: int, x: Spec) -> Figure:
     return Figure("series", "TRS and the top head", caption, data, chart)
 
 
-def _scores(top: pd.DataFrame, x: Spec) -> list[Spec]:
+def _scores(top: pd.DataFrame, x: _Along) -> list[Spec]:
     second = top.assign(series="Runner-up", value=top["runner_up_trs"]).drop(columns=["low", "high"])
     second = second.dropna(subset=["value"])
     second["tip"] = [f"{row.run}, TRS of {row.runner_up}: {row.value:z.2f}" for row in second.itertuples()]
     looks, y = _TOP | {"Runner-up": Look(GREY, "diamond")}, charts.quantity("value", "TRS")
-    return [*charts.level(0, "chance"), *charts.estimates(pd.concat([second, top]), x, y, looks, dodge=0)]
+    marks = charts.estimates(pd.concat([second, top]), x.axis, y, looks, linked=x.linked, dodge=0)
+    return [*charts.level(0, "chance"), *marks]
 
 
-def _counts(data: pd.DataFrame, x: Spec) -> list[Spec]:
+def _counts(data: pd.DataFrame, x: _Along) -> list[Spec]:
     looks = {"Significant": Look(ORANGE, "square"), "Reinstating": Look(BLUE, "diamond")}
     rows = pd.concat([data.assign(series=name, value=data[f"{name.lower()}_heads"]) for name in looks])
     rows["tip"] = [f"{row.run}, {str(row.series).lower()} heads: {row.value:,}" for row in rows.itertuples()]
     y = charts.quantity("value", "Heads", (0, 1.1 * max(1, rows["value"].max())), tickMinStep=1, format="d")
-    return charts.joined(rows, x, y, looks)
+    return x.marks(rows, y, looks)
 
 
-def _attention(top: pd.DataFrame, x: Spec) -> list[Spec]:
+def _attention(top: pd.DataFrame, x: _Along) -> list[Spec]:
     uniform = top.assign(series="Uniform attention", value=top["uniform_mass"])
     rows = pd.concat([uniform, top.assign(value=top["attention_mass"])])
     rows["tip"] = [f"{row.run}, {str(row.series).lower()}: {row.value:.2g}" for row in rows.itertuples()]
     looks = _TOP | {"Uniform attention": Look(GREY, "diamond")}
-    return charts.joined(rows, x, charts.quantity("value", "Share of attention"), looks)
+    return x.marks(rows, charts.quantity("value", "Share of attention"), looks)
 
 
 def _row(label: str, run: RunFolder, info: LocalizationInfo) -> dict[str, object]:
@@ -106,7 +118,7 @@ def _row(label: str, run: RunFolder, info: LocalizationInfo) -> dict[str, object
 
 def _axis(lineup: Lineup) -> Spec:
     if not lineup.by_length:
-        return charts.category("run", "Run", lineup.localised, _SERIES_WIDTH)
+        return charts.category("run", "Run", lineup.localised)
     lengths = sorted({tokens_read(lineup.runs[label]) for label in lineup.localised})
     title = "Tokens read (mean of the held-out documents)"
     axis = charts.quantity("tokens", title, (lengths[0] / 1.25, lengths[-1] * 1.25), values=lengths, format=",d")
@@ -114,7 +126,7 @@ def _axis(lineup: Lineup) -> Spec:
     return axis | {"scale": axis["scale"] | {"type": "log"}}
 
 
-def _tracks(runs: dict[str, RunFolder], every: pd.DataFrame, x: Spec) -> Figure | None:
+def _tracks(runs: dict[str, RunFolder], every: pd.DataFrame, x: _Along) -> Figure | None:
     if len(runs) < 2 or len({run.manifest.model.shape for run in runs.values()}) > 1:
         return None
     tops = list(dict.fromkeys(run.top_head for run in reversed(runs.values())))
@@ -125,15 +137,12 @@ def _tracks(runs: dict[str, RunFolder], every: pd.DataFrame, x: Spec) -> Figure 
     for score, title in (("trs", "TRS"), ("tau_enc", maps.TAU_ENC), ("tau_ret", maps.TAU_RET)):
         tips = [f"{row['run']}, {title} of {row['head']}: {row[score]:z.2f}" for row in data.to_dict("records")]
         rows, y = data.assign(series=data["head"], tip=tips), charts.quantity(score, title)
-        narrow = x if x["type"] == "quantitative" else charts.category("run", "Run", runs, 235)
-        panels.append(
-            charts.panel(None, [*charts.level(0, "chance"), *charts.joined(rows, narrow, y, looks_for(followed))], 235)
-        )
+        panels.append(charts.panel(None, [*charts.level(0, "chance"), *x.marks(rows, y, looks_for(followed))]))
     caption = (
         "The leading heads, followed through the runs. A name means the same head only within one model and its "
         "checkpoints."
     )
-    return Figure("series-heads", "The same heads in each run", caption, data, charts.side_by_side(panels))
+    return Figure("series-heads", "The same heads in each run", caption, data, charts.side_by_side(panels, 2))
 
 
 def _maps(runs: dict[str, RunFolder], every: pd.DataFrame) -> Figure:
@@ -146,8 +155,7 @@ def _maps(runs: dict[str, RunFolder], every: pd.DataFrame) -> Figure:
     caption = "TRS on one scale for all runs. Chance is 0, the palest colour."
     if stride > 1:
         caption += f" {len(shown)} of the {len(runs)} runs are drawn; the CSV holds all."
-    columns = 4 if panels[0]["width"] <= 200 else 3
-    return Figure("series-maps", "Every head", caption, every, charts.side_by_side(panels, columns))
+    return Figure("series-maps", "Every head", caption, every, charts.side_by_side(panels))
 
 
 def _every_head(runs: dict[str, RunFolder]) -> pd.DataFrame:

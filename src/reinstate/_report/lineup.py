@@ -1,5 +1,6 @@
 """Several runs, with names that tell them apart, and what differs between them."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -13,6 +14,7 @@ from reinstate._run.manifest import Manifest, Role
 from reinstate._stats.localization import LocalizationInfo
 
 _PROMPT = ("intro", "question", "reply", "labels", "chat")
+_CHECKPOINT = re.compile(r"@.*|(step|checkpoint|ckpt|epoch|iter)\D?\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,13 @@ class Lineup:
         if by_length := _differ_in_length([run.manifest for run in runs]):
             runs.sort(key=lambda run: (tokens_read(run), run.manifest.settings.max_tokens or 0))
         return cls(dict(zip(_labels(runs, by_length), runs, strict=True)), by_length)
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the runs lie along one axis, so that lines may join them: lengths, or checkpoints of one model."""
+        manifests = [run.manifest for run in self.runs.values()]
+        lineages = {(_CHECKPOINT.sub("", each.model.name), each.model.shape) for each in manifests}
+        return self.by_length or (len(lineages) == 1 and len({each.model.name for each in manifests}) == len(manifests))
 
     @property
     def localised(self) -> dict[str, LocalizationInfo]:

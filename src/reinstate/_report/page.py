@@ -4,20 +4,23 @@ A page holds its own styles, scripts and figures, and asks for nothing else. The
 page that it belongs to, and of each file's hash, so a file that the user added or edited is never replaced or deleted.
 """
 
+import base64
 import hashlib
 import json
+import os
 import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from reinstate._atomic import write_atomically
 from reinstate._errors import InputError
-from reinstate._figures.export import FORMATS, export, printable
+from reinstate._figures.export import export, printable, size_of
 from reinstate._figures.parts import Figure, Section, Table
 from reinstate._run.folder import RunFolder
 
@@ -27,6 +30,8 @@ VERDICTS = {"yes": "Yes", "no": "No", "unclear": "Unclear", "untested": "Not tes
 # Anchored in a tag, which a user's text can never open.
 _SVG_IDS = re.compile(r'<(?:clipPath|linearGradient) id="|<[^<>]* (?:fill|clip-path)="url\(#')
 RECORD = ".written.json"
+_DOWNLOADS = {"pdf": "application/pdf", "csv": "text/csv"}
+_LARGEST_DOWNLOAD = 200_000  # bytes; with thousands of heads, larger files would double the page
 
 
 class Page(NamedTuple):
@@ -46,16 +51,26 @@ def render(template: str, **values: Any) -> str:
 
 
 def render_page(page: Page, files: dict[str, bytes], figures_folder: str) -> str:
-    drawings = {figure.name: _inline(figure.name, files[f"{figure.name}.svg"].decode()) for figure in page.figures}
+    drawings = {figure.name: _inline(figure.name, files) for figure in page.figures}
     shared = {"title": page.title, "sections": page.sections, "drawings": drawings, "figures_folder": figures_folder}
     return render(page.template, **shared, **page.values)
 
 
-def _inline(name: str, svg: str) -> dict[str, Any]:
-    """Every SVG numbers its gradients from zero; in one page they need names of their own."""
-    width = re.search(r' width="([0-9.]+)"', svg)
-    assert width is not None
-    return {"svg": Markup(_SVG_IDS.sub(lambda match: f"{match[0]}{name}-", svg)), "width": float(width[1])}
+def _inline(name: str, files: dict[str, bytes]) -> dict[str, Any]:
+    """A figure as the page holds it. Its downloads are inside the page too, so that they work in a copy."""
+    # Every SVG numbers its gradients from zero; in one page they need names of their own.
+    svg = _SVG_IDS.sub(lambda match: f"{match[0]}{name}-", files[f"{name}.svg"].decode())
+    downloads = {
+        suffix: f"data:{kind};base64,{base64.b64encode(content).decode()}"
+        for suffix, kind in _DOWNLOADS.items()
+        if len(content := files[f"{name}.{suffix}"]) <= _LARGEST_DOWNLOAD
+    }
+    return {"svg": Markup(svg), "width": size_of(svg)[0], "downloads": downloads}
+
+
+def link(target: Path, page: Path) -> str | None:
+    """The address of a file as seen from the page, or None if the file is not there."""
+    return quote(os.fsencode(os.path.relpath(target.resolve(), page.parent.resolve()))) if target.is_file() else None
 
 
 @cache
@@ -67,7 +82,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"signature": Markup(SIGNATURE), "formats": FORMATS, "verdicts": VERDICTS}
+    environment.globals |= {"signature": Markup(SIGNATURE), "verdicts": VERDICTS}
     environment.tests["figure"] = lambda part: isinstance(part, Figure)
     environment.tests["table"] = lambda part: isinstance(part, Table)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
 from reinstate._experiments import modules
 from reinstate._experiments.behaviour.results import main_condition, main_result
-from reinstate._experiments.summary import findings, missing_steps
+from reinstate._experiments.summary import command_for, findings, missing_steps
 from reinstate._figures.parts import Table
 from reinstate._figures.wording import count
 from reinstate._report.explorer import explorer_data
@@ -19,13 +20,14 @@ _ROLES = {"fit": "fitting", "heldout": "held out", "shuffled": "test, shuffled"}
 _SETTINGS = "Those that started the run. Later commands may have added steps and edits."
 
 
-def run_page(run: RunFolder) -> Page:
+def run_page(run: RunFolder, path: Path) -> Page:
     manifest = run.manifest
     values = {
         "facts": list(_facts(run)),
         "findings": findings(run),
+        "command_for": lambda step: command_for(run, step),
         "explorer": explorer_data(run),
-        "traces": trace_section(run),
+        "traces": trace_section(run, path),
         "missing": missing_steps(run),
         "notes": manifest.notes,
         "provenance": [

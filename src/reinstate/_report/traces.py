@@ -1,10 +1,11 @@
 """A trace's own page, and the report's summary of a folder's traces."""
 
+from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
-from reinstate._report.page import render
+from reinstate._report.page import link, render
 from reinstate._run import traces as wording
 from reinstate._run.folder import RunFolder
 from reinstate._run.traces import FOLDER, Text, Trace, Traced, read_trace
@@ -21,10 +22,10 @@ def trace_page(trace: Trace) -> str:
     return render("trace.html", title=f"Trace in {text['name']}", trace=trace, entries=entries, wording=wording)
 
 
-def trace_section(folder: RunFolder) -> Markup | None:
+def trace_section(folder: RunFolder, page: Path) -> Markup | None:
     """The newest traces that the folder holds, or None without any."""
     files = sorted((folder.path / FOLDER).glob("*.json"), key=lambda file: (-file.stat().st_mtime, file.name))
-    traces = [(f"{FOLDER}/{file.stem}.html", trace) for file in files if (trace := read_trace(file))]
+    traces = [(link(file.with_suffix(".html"), page), trace) for file in files if (trace := read_trace(file))]
     if not traces:
         return None
     shown = {"traces": traces[:_MOST_TRACES], "older": len(traces[_MOST_TRACES:]), "most_rows": _MOST_ROWS}

@@ -134,3 +134,12 @@ def test_the_text_is_read_as_the_run_read_its_own(command, folder, planted, monk
 def test_the_command_and_the_reports_section_import_no_torch():
     code = "import sys, reinstate._cli, reinstate._report.traces; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.usefixtures("no_print")
+def test_the_report_is_rewritten_with_a_link_to_the_trace(command, folder, story):
+    invoke("report", folder)
+    status, output, _ = command("--quote", story.passage(700, 720), "--json")
+    [page] = (folder / "traces").glob("*.html")
+    assert status == 0 and len(json.loads(output)) == 1
+    assert f'href="traces/{page.name}"' in (folder / "report.html").read_text()

@@ -67,11 +67,11 @@ def test_an_empty_answer_has_a_page(browser, tmp_path):
 
 
 def test_the_reports_section_lists_traces_and_nothing_else(tmp_path):
-    assert trace_section(RunFolder(tmp_path)) is None
+    assert trace_section(RunFolder(tmp_path), tmp_path / "report.html") is None
     pages = [save(trace_of(question), tmp_path, None) for question in (None, HOSTILE)]
     for name, content in {"broken": "{", "list": "[1]", "partial": '{"trace_format": 1}'}.items():
         (tmp_path / "traces" / f"{name}.json").write_text(content)
-    section = str(trace_section(RunFolder(tmp_path)))
-    assert section.count("<table>") == 2 and all(page.name in section for page in pages)
+    section = str(trace_section(RunFolder(tmp_path), tmp_path / "report.html"))
+    assert section.count("<table>") == 2 and all(f'href="traces/{page.name}"' in section for page in pages)
     assert "<img" not in section and "&lt;img" in section
     assert "At 6000" in section and "400 ± 100, misses" in section and "At 3000" not in section

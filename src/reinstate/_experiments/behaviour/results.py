@@ -96,8 +96,10 @@ def findings(run: RunFolder) -> list[Finding]:
     return [
         Finding("ordering", "Can the model order passages?", *_ordering(run), "Orders passages"),
         Finding("distance", "Is there a distance effect?", *_distance(run), "Distance effect"),
-        Finding("shuffling", "Does it survive shuffling?", *_shuffling(run), "Survives shuffling"),
-        Finding("no_document", "Can the model order the passages without the text?", *_no_document(run)),
+        Finding("shuffling", "Does it survive shuffling?", *_shuffling(run), "Survives shuffling", "shuffled"),
+        Finding(
+            "no_document", "Can the model order the passages without the text?", *_no_document(run), step="no_document"
+        ),
     ]
 
 

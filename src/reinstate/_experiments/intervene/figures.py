@@ -89,15 +89,13 @@ def _curve(edits: list[EditResult], suffix: str) -> Figure:
     data = _effects([edit for edit in edits if (edit.direction, edit.condition) in _CURVES])
     data["series"] = [_CURVES[key][0] for key in zip(data["direction"], data["condition"], strict=True)]
     looks = {name: look for name, look in _CURVES.values() if name in set(data["series"])}
-    alphas = sorted({1, *data["alpha"]})
-    x = charts.quantity("alpha", "α (0 removes the direction, 1 leaves it)", values=alphas, format="~f")
-    x["axis"] |= {"tickCount": 1000, "labelOverlap": "greedy"}  # with fewer, 1.75 would be rounded to 1.8
+    x = charts.alpha_axis(data["alpha"])
     panels = []
     for measure, title in CHANGES.items():
         rows, y = data[data["measure"] == measure], charts.quantity("value", title)
         rows = with_tips(rows, [f"{r.series}, α = {r.alpha:g}" for r in rows.itertuples()], signed=True)
         marks = charts.estimates(rows, x, y, looks, dodge=3, through={"alpha": 1, "value": 0})
-        panels.append(charts.panel(None, [*charts.level(0, "no effect"), *marks], 330, 230))
+        panels.append(charts.panel(None, [*charts.level(0, "no effect"), *marks]))
     caption = (
         "Edited minus unedited, on the same pairs, with 95% intervals. The edit scales the output along one direction "
         "at the two segments' tokens. At α = 1 nothing is edited, so every line passes through zero there."
@@ -147,7 +145,7 @@ def _removal(edits: list[EditResult]) -> Figure | None:
     looks = {"The paper's edit": Look(BLUE), "Control": Look(GREY, "diamond")}
     drawn = data.assign(label=labels, series=[list(looks)[each != "temporal"] for each in data["direction"]])
     panels = [
-        forest_panel(rows, looks, 250, 24, named=key == "delta_accuracy") for key, rows in drawn.groupby("measure")
+        forest_panel(rows, looks, 190, 24, named=key == "delta_accuracy") for key, rows in drawn.groupby("measure")
     ]
     caption = "The effect of α = 0, with 95% intervals."
     if "mean_kept" in set(data["direction"]):

@@ -12,7 +12,7 @@ from reinstate._figures.wording import count, precise
 from reinstate._run.folder import RunFolder
 from reinstate._stats.intervals import Estimate
 
-_MEASURES = {"mass": "Share of attention", "similarity": "Cosine of R_ret and R_enc"}
+_MEASURES = {"mass": "Share of attention", "similarity": "Cosine, retrieved with stored"}
 _EFFECTS: dict[str, Callable[[Profile], Estimate]] = {
     "contiguity": lambda profile: profile.contiguity,
     "contiguity at lag 2": lambda profile: profile.contiguity_at_2,
@@ -56,11 +56,9 @@ def _curves(run: RunFolder, result: Lag) -> Figure:
     even = charts.level(even_share(run, result), "uniform")
     before, after = mass[mass["lag"] < 0], mass[mass["lag"] > 0]
     panels = [
-        charts.panel("Attention", [*even, *curves(mass, attention)], 228),
-        charts.panel(
-            "Attention, without the source", [*even, *curves(before, attention), *curves(after, attention)], 228
-        ),
-        charts.panel("Similarity", [*charts.level(0, "chance"), *curves(similarity, cosine)], 228),
+        charts.panel("Attention", [*even, *curves(mass, attention)]),
+        charts.panel("Attention, without the source", [*even, *curves(before, attention), *curves(after, attention)]),
+        charts.panel("Similarity", [*charts.level(0, "chance"), *curves(similarity, cosine)]),
     ]
     length = f"{result.segment_words} {run.manifest.unit(result.document)}"
     caption = (
@@ -69,7 +67,7 @@ def _curves(run: RunFolder, result: Lag) -> Figure:
         "encoded one, both centred. Positive lags come later in the text. Bars are 95% intervals. The control heads "
         "were drawn at random from outside the leading ones. Uniform is attention spread evenly over the document."
     )
-    return Figure("lag", "By lag from the source", caption, data, charts.side_by_side(panels))
+    return Figure("lag", "By lag from the source", caption, data, charts.side_by_side(panels, 2))
 
 
 def _effects(result: Lag) -> Table:

@@ -27,6 +27,9 @@ class AtLag(Estimate):
     lag: int
 
 
+_SIMILARITY = "the similarity of what the head retrieves to what it stored for each passage,"
+
+
 class Profile(Record):
     """Neither the source nor any straight gradient along the text moves an effect."""
 
@@ -103,7 +106,7 @@ def findings(run: RunFolder) -> list[Finding]:
     )
     text = (
         f"On {count(result.segments, 'segment')}, the attention of {mass.head} to a passage near the source, minus "
-        f"that to a far one, is {precise(mass.contiguity)}. {reading} For the similarity of R_ret to R_enc the same "
+        f"that to a far one, is {precise(mass.contiguity)}. {reading} For {_SIMILARITY} the same "
         f"difference is {precise(similarity.contiguity)}"
     )
     text += ", as any clock would give." if similarity.contiguity.above() else "."
@@ -112,7 +115,7 @@ def findings(run: RunFolder) -> list[Finding]:
     text = (
         f"The attention of {mass.head} just after the source, minus that just before it and net of any steady "
         f"gradient, is {precise(mass.asymmetry)}. {reading} "
-        f"For the similarity of R_ret to R_enc the same difference is {precise(similarity.asymmetry)}."
+        f"For {_SIMILARITY} the same difference is {precise(similarity.asymmetry)}."
     )
     return [contiguity, Finding("asymmetry", "Does it favour what came next, as people do?", verdict, text)]
 

@@ -7,6 +7,7 @@ import pandas as pd
 from reinstate._experiments.localize.results import OWN_TAU, localization, order_threshold
 from reinstate._experiments.localize.top_head import top_head_section
 from reinstate._figures import charts, maps
+from reinstate._figures.charts import WIDTH
 from reinstate._figures.parts import Figure, Section, Table
 from reinstate._figures.wording import count, share
 from reinstate._run.folder import RunFolder
@@ -85,7 +86,10 @@ def _scatter(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
     taus = maps.tau_layers(rows, info.thresholds, top, heads[["tau_enc", "tau_ret"]])
     x, y = charts.quantity("trs", "TRS"), charts.quantity("attention_mass", "Share of attention on the source")
     attention = [*charts.level(uniform, "uniform"), *charts.level(0, "chance", "x"), *maps.head_points(rows, x, y, top)]
-    panels = [charts.panel("Order in both phases", taus, 290, 290), charts.panel("Attention", attention, 290, 290)]
+    panels = [
+        charts.panel("Order in both phases", taus, height=WIDTH),
+        charts.panel("Attention", attention, height=WIDTH),
+    ]
     caption = (
         "A head is significant if it passes both dotted thresholds, which come from a permutation test over all heads "
         f"together. It reinstates if it also gives the segment's source {MASS_RATIO} times the uniform share of "
@@ -121,7 +125,7 @@ def _ridge(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
         chance = [*charts.level(0, "chance"), *charts.level(0, channel="x")]
         marks = [*maps.head_points(rows, x, y, info.top.head), *chance]
         panels.append(
-            charts.panel(phase.capitalize(), marks, 250, 250, maps.agreement_note(info.ridge_agreement[phase]))
+            charts.panel(phase.capitalize(), marks, WIDTH, WIDTH, maps.agreement_note(info.ridge_agreement[phase]))
         )
     caption = (
         "A direction is the first principal component, fitted in its own phase with no knowledge of position. A ridge "

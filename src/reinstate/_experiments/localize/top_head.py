@@ -40,7 +40,7 @@ def _projection(run: RunFolder, info: LocalizationInfo) -> Figure:
         rows = rows.assign(tip=[f"{r.series}, at {r.position:,}: {r.projection:.3g}" for r in rows.itertuples()])
         marks = charts.points(rows, x, y, looks_for(documents), size=26 if len(rows) < 300 else 13, fillOpacity=0.8)
         mean = charts.level(float(rows["projection"].mean()), "no order")
-        panels.append(charts.panel(phase.capitalize(), [marks, *mean], 330, 240, f"τ = {cell(tau, level=0)}"))
+        panels.append(charts.panel(phase.capitalize(), [marks, *mean], subtitle=f"τ = {cell(tau, level=0)}"))
     heldout = len(info.segments)
     caption = (
         f"Each point is a held-out segment: the value vectors of {head} while the document is read, and its output "
@@ -59,8 +59,8 @@ def _attention(run: RunFolder) -> Figure:
     unit, middles = run.manifest.unit(document), np.unique(data["attended_position"])
     half = middles[0]  # the parts are of one length, to a word, and the first starts at zero
     x, y = (
-        charts.quantity(f"{side}_from", f"{title} ({unit})", (0, middles[-1] + half), tickCount=4)
-        for side, title in (("source", "Position of the segment's source"), ("attended", "Position attended"))
+        charts.quantity(f"{side}_from", f"{title} ({unit})", (0, middles[-1] + half), tickCount=3)
+        for side, title in (("source", "Segment's source"), ("attended", "Position attended"))
     )
     scale = {"domain": [0, float(data["mass"].max()) or 1], "range": SEQUENTIAL, "interpolate": "lab"}
     legend = {"title": "Share of attention", "gradientLength": 200, "gradientThickness": 9, "tickCount": 4}
@@ -72,10 +72,10 @@ def _attention(run: RunFolder) -> Figure:
             middle = rows[f"{side}_position"]
             rows = rows.assign(**{f"{side}_from": middle - half, f"{side}_to": middle + half + 1})
         places = zip(rows["mass"], rows["attended_position"], rows["source_position"], strict=True)
-        rows = rows.assign(tip=[f"{head}: {m:.2g} near {to:,.0f}, for a source near {at:,.0f}" for m, to, at in places])
+        rows = rows.assign(tip=[f"{m:.2g} near {to:,.0f}, for a source near {at:,.0f}" for m, to, at in places])
         ends = {"x2": {"field": "source_to"}, "y2": {"field": "attended_to"}}
         grid = charts.layer(rows, {"type": "rect"}, x=x, y=y, color=colour, **ends)
-        panels.append(charts.panel(f"{role}: {head}", [grid], 220, 220) | {"view": {"stroke": PALE}})
+        panels.append(charts.panel(f"{role}: {head}", [grid], 150, 150) | {"view": {"stroke": PALE}})
     caption = (
         f"Attention from a segment in the question to each of {len(middles)} parts of {document}. "
         "A head that finds the segment's source draws the diagonal; uniform attention would give each part just under "

@@ -42,7 +42,7 @@ def _all_heads(run: RunFolder, models: dict[str, Overview], names: dict[str, str
         ]
         extent = data[["tau_enc", "tau_ret"]]
         marks = maps.tau_layers(rows.assign(tip=tips), models[key].thresholds, models[key].top_head, extent)
-        panels.append(charts.panel(names[key], marks, 205, 205))
+        panels.append(charts.panel(names[key], marks, 125, 150))
     caption = "Localisation repeated on the same segments, with directions fitted anew. Each panel names its top head."
     return Figure("origin", "RoPE off and random weights", caption, data, charts.side_by_side(panels))
 

@@ -67,7 +67,7 @@ def findings(run: RunFolder) -> list[Finding]:
     random = _any_code(found.get("random_init"), "With random weights", found.get("trained"))
     return [
         Finding("no_rope", "Is the code there without RoPE?", *_without_rope(run)),
-        Finding("random_init", "Is the code there before training?", *random),
+        Finding("random_init", "Is the code there before training?", *random, step="random_init"),
     ]
 
 

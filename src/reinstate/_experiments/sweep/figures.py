@@ -53,7 +53,7 @@ def _measured(ran: pd.DataFrame, result: Sweep, top: str, every: pd.DataFrame) -
     bars = charts.layer(barred, {"type": "rule", "color": GREY, "strokeWidth": 0.7}, x=x, **limits)
     effects = [*charts.level(0, "no effect"), bars, *maps.head_points(rows, x, y, top, looks)]
     scope = f"{result.heads_run:,} of {count(result.heads, 'head')}, on {count(result.pairs or 0, 'pair')}"
-    panels = [charts.panel("Heads that were run", effects, 400, 240, scope)]
+    panels = [charts.panel("Heads that were run", effects, 270, 220, scope)]
     caption = (
         "Each head's own temporal direction was removed in turn. Bars are 95% intervals, simultaneous "
         "over the heads that were run"
@@ -72,7 +72,7 @@ def _agreement(rows: pd.DataFrame, agreement: float | None, top: str, looks: dic
     y = charts.quantity("delta_margin", "Measured change in margin (nats)")
     values = rows[["estimated_delta_margin", "delta_margin"]].to_numpy()
     marks = [charts.diagonal(values.min(), values.max()), *maps.head_points(rows, x, y, top, looks)]
-    return charts.panel("Estimate against measurement", marks, 240, 240, maps.agreement_note(agreement))
+    return charts.panel("Estimate against measurement", marks, 220, 220, maps.agreement_note(agreement))
 
 
 def _maps(table: pd.DataFrame, top: str) -> Figure:

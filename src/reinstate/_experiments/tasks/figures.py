@@ -33,7 +33,7 @@ def _figure(results: list[TaskResult], heads: str, alpha: float, suffix: str) ->
             rows += [row(edit.accuracy, **labels, measure="accuracy"), *change_rows(edit, **labels)]
     data = pd.DataFrame(rows)
     drawn = data.assign(label=data["task"], series=data["direction"].map(_SERIES)).groupby("measure", sort=False)
-    panels = [forest_panel(rows, _LOOKS, 235, 42, named=measure == "accuracy") for measure, rows in drawn]
+    panels = [forest_panel(rows, _LOOKS, 180, 42, named=measure == "accuracy") for measure, rows in drawn]
     caption = (
         "Accuracy over both label orders, and edited minus unedited, with 95% intervals. Where the unedited model is "
         "at chance, an edit cannot show what the head does. The task presence is the content control: damage that it "

@@ -3,7 +3,6 @@ const { scores, even_share, projections, attention } = JSON.parse(document.getEl
 const rowOf = new Map(scores.head.map((name, row) => [name, row]));
 const panel = document.getElementById("head"), form = panel.querySelector("form");
 const fixed = (value) => value.toFixed(2).replace(/^-(0\.00)$/, "$1");
-const brief = (value) => String(Number(value.toPrecision(2)));
 const signed = (value) => (value > 0 ? "+" : "") + brief(value);
 
 function describeHead(name) {
@@ -16,8 +15,8 @@ function describeHead(name) {
 function describeRemoval(row) {
   if (!scores.delta_margin) return "";
   const [accuracy, margin, estimate] = ["delta_accuracy", "delta_margin", "estimated_delta_margin"].map((c) => scores[c][row]);
-  if (margin !== null) return ` Removal was measured: accuracy ${signed(accuracy)}, margin ${signed(margin)}.`;
-  return estimate === null ? "" : ` Removal was not run; its effect on the margin is only estimated, at ${signed(estimate)}.`;
+  if (margin !== null) return ` Removal was measured: it changes accuracy by ${signed(accuracy)}, and the margin by ${signed(margin)}.`;
+  return estimate === null ? "" : ` Removal was not run; the change in the margin is only estimated, at ${signed(estimate)}.`;
 }
 
 function drawProjections(plots, row) {
@@ -41,7 +40,7 @@ function drawAttention(plots, name) {
   const { source, attended, mass, unit, by_lag } = attention[name];
   const sides = { title: "Where it attends", xTitle: `Source (${unit})`, yTitle: `Attended (${unit})` };
   const most = heatmap(plots, { ...sides, xs: source, ys: attended }, mass);
-  const caption = `The map's darkest cell holds ${brief(most)} of the attention.`;
+  const caption = most ? `The map's darkest cell holds ${brief(most)} of the attention.` : "Every cell of the map holds 0 of the attention, to five decimals.";
   if (!by_lag) return caption;
   const titles = { title: "Attention by lag", xTitle: "Lag (segments)", yTitle: "Share of attention" };
   const xs = by_lag.map(([lag]) => lag), ys = by_lag.map(([, share]) => share);
@@ -67,26 +66,72 @@ function outline(name) {
   for (const mark of document.querySelectorAll(`path[aria-label="${name}"], path[aria-label^="${name}:"]`)) mark.classList.add("chosen");
 }
 
+// The panel takes the focus, and gives it back to whatever opened it.
+let opener = null;
+function openHead(name, from) {
+  showHead(name);
+  opener = from;
+  from?.scrollIntoView({ block: "nearest" });
+  form.elements.head.focus({ preventScroll: true });
+  form.elements.head.select();
+}
+
 function closeHead() {
+  if (panel.hidden) return;
   panel.hidden = true;
   outline(null);
+  opener?.focus({ preventScroll: true });
+}
+
+// The next head that exists in a direction, since not every layer need have heads.
+function neighbour(name, layers, heads) {
+  const [layer, index] = name.match(/\d+/g).map(Number);
+  const ahead = scores.head.map((_, k) => `L${layer + (k + 1) * layers}H${index + (k + 1) * heads}`);
+  return ahead.find((other) => rowOf.has(other)) ?? name;
+}
+
+const ARROWS = { ArrowUp: [1, 0], ArrowDown: [-1, 0], ArrowRight: [0, 1], ArrowLeft: [0, -1] };
+const topHead = scores.head[scores.trs.indexOf(Math.max(...scores.trs))];
+const typed = () => form.elements.head.value.trim().toUpperCase();
+const current = () => (rowOf.has(typed()) ? typed() : topHead);
+
+function step(event) {
+  event.preventDefault();
+  showHead(panel.hidden ? current() : neighbour(current(), ...ARROWS[event.key]));
 }
 
 marks.headOf = (label) => (rowOf.has(label.split(":")[0]) ? label.split(":")[0] : null);
 marks.describe = (label) => (rowOf.has(label) ? describeHead(label) : label);
 
 addEventListener("click", (event) => {
-  const name = marks.headOf(markAt(event)?.getAttribute("aria-label") ?? event.target.closest("button.head")?.textContent ?? "");
-  if (name) showHead(name);
+  const button = event.target.closest("button.head"), name = marks.headOf(markAt(event)?.getAttribute("aria-label") ?? "");
+  if (button) openHead(rowOf.has(button.textContent) ? button.textContent : current(), button);
+  else if (name) openHead(name, null);
 });
 addEventListener("keydown", (event) => event.key === "Escape" && closeHead());
 form.elements.close.addEventListener("click", closeHead);
+form.elements.head.addEventListener("keydown", (event) => ARROWS[event.key]?.[0] && step(event));
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  showHead(form.elements.head.value.trim().toUpperCase());
+  showHead(typed());
+  form.elements.head.select();
 });
 
-// Buttons in the tables give the keyboard a way in.
+for (const drawing of document.querySelectorAll(".drawing")) {
+  if (![...drawing.querySelectorAll("path[aria-label^='L']")].some((mark) => marks.headOf(mark.ariaLabel))) continue;
+  Object.assign(drawing, { tabIndex: 0, role: "group", ariaLabel: "Heads. Move with the arrow keys, or press Enter to name one." });
+  drawing.addEventListener("keydown", (event) => {
+    if (event.key === "Enter") {
+      event.preventDefault();
+      openHead(current(), drawing);
+    } else if (event.key in ARROWS) {
+      step(event);
+      opener = drawing;
+      drawing.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+    }
+  });
+}
+
 for (const cell of document.querySelectorAll("td:first-child")) {
   if (!rowOf.has(cell.textContent)) continue;
   cell.replaceChildren(Object.assign(document.createElement("button"), { className: "head", textContent: cell.textContent }));

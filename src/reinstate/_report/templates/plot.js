@@ -1,5 +1,6 @@
 // Small plots for one head, drawn on demand: thousands of heads cannot all be drawn ahead.
-const FRAME = { width: 245, height: 205, left: 54, right: 233, top: 24, bottom: 166 };
+const FRAME = { width: 232, height: 205, left: 54, right: 220, top: 24, bottom: 166 };
+const brief = (value) => String(Number(value.toPrecision(2)));
 
 function draw(parent, tag, attributes, text = "") {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -48,11 +49,23 @@ function heatmap(parent, options, values) {
   const { xs, ys } = options, step = ys.length > 1 ? ys[1] - ys[0] : 1;
   const edges = [ys[0] - step / 2, ys.at(-1) + step / 2];
   const { svg, x, y } = axes(parent, { ...options, xs: edges, ys: edges, margin: 0 });
-  const most = Math.max(...values.flat()) || 1, size = { width: x(step) - x(0), height: y(0) - y(step) };
+  const most = Math.max(...values.flat()), size = { width: x(step) - x(0), height: y(0) - y(step) };
   xs.forEach((across, i) => ys.forEach((up, j) => {
     const corner = { x: x(across - step / 2), y: y(up + step / 2) };
-    draw(svg, "rect", { ...corner, ...size, fill: "#053061", "fill-opacity": values[i][j] / most, "shape-rendering": "crispEdges" });
+    draw(svg, "rect", { ...corner, ...size, fill: "#053061", "fill-opacity": most && values[i][j] / most, "shape-rendering": "crispEdges" });
   }));
+  if (most) colourKey(svg, most);
   return most;
 }
 
+
+function colourKey(svg, most) {
+  const left = FRAME.right + 10, steps = 20, height = (FRAME.bottom - FRAME.top) / steps;
+  svg.setAttribute("width", FRAME.width + 55);
+  for (let k = 0; k < steps; k++) {
+    const shade = { fill: "#053061", "fill-opacity": 1 - k / (steps - 1), "shape-rendering": "crispEdges" };
+    draw(svg, "rect", { x: left, y: FRAME.top + k * height, width: 8, height, ...shade, class: "key" });
+  }
+  draw(svg, "text", { x: left + 11, y: FRAME.top + 8 }, brief(most));
+  draw(svg, "text", { x: left + 11, y: FRAME.bottom }, "0");
+}
