@@ -95,7 +95,7 @@ def main():
     book = reinstate.Document.from_text(whole.passage(args.skip_words, len(whole)), whole.name)
     settings, heads, spec = run.manifest.settings, chosen_heads(run)[0], spec_of(run, {})
     excerpt = cut_to_fit(book, prompter_of(settings, spec), args.tokens, lambda prefix: len(prefix.ids))
-    memory, every_head = read_as_run(run, spec, {}, excerpt), head_names(*run.manifest.model.shape)
+    memory, every_head = read_as_run(run, spec, {}, excerpt), head_names(run.manifest.model.counts)
     document, wording, rng = memory.document, wording_of(settings), np.random.default_rng(args.seed)
     quotes = draw(book, 0, len(document), args.quotes, rng)
     foreign = draw(book, len(document), len(book), args.foreign, rng)

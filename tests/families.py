@@ -26,6 +26,14 @@ _SHARING = {
     "vocab_size_per_layer_input": 40000,
     "pad_token_id": 0,
 }
+_DELTA_NET = {
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention", "full_attention", "full_attention", "linear_attention"],
+    "head_dim": 16,
+    **{f"linear_{name}": 8 for name in ("key_head_dim", "value_head_dim")},
+    **{f"linear_{name}": 2 for name in ("num_key_heads", "num_value_heads")},
+}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 16}
 _LATE_SCALING = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 32.0, "original_max_position_embeddings": 64}
 _VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 WRAPPERS = {  # the text model, and the wrapper's own settings
@@ -34,6 +42,7 @@ WRAPPERS = {  # the text model, and the wrapper's own settings
         {"vision_config": _VISION | {"image_size": 28, "patch_size": 14}, "mm_tokens_per_image": 4},
     ),
     "gemma4": ("gemma4_text", {"vision_config": _VISION | {"num_key_value_heads": 2, "position_embedding_size": 8}}),
+    "qwen3_5": ("qwen3_5_text", {"vision_config": {"depth": 1, "hidden_size": 16, "num_heads": 2}}),
     "mistral3": ("ministral3", {"vision_config": _VISION | {"model_type": "pixtral", "head_dim": 8, "image_size": 32}}),
 }
 FAMILIES = {
@@ -49,6 +58,33 @@ FAMILIES = {
     "gemma4": {},
     "ministral3": {"head_dim": 8, "rope_parameters": _LATE_SCALING | {"llama_4_scaling_beta": 0.5}},
     "mistral3": {},
+    "qwen3_5_text": _DELTA_NET,
+    "qwen3_5": {},
+    "qwen3_next": _DELTA_NET | {"mlp_only_layers": [0, 1, 2, 3]},
+    "nemotron_h": {
+        "num_hidden_layers": 5,
+        "layers_block_type": ["mamba", "attention", "mlp", "attention", "mamba"],
+        **{
+            "head_dim": 8,
+            "mamba_num_heads": 4,
+            "mamba_head_dim": 8,
+            "ssm_state_size": 8,
+            "n_groups": 1,
+            "chunk_size": 16,
+        },
+    },
+    "granitemoehybrid": _MAMBA
+    | _EXPERTS
+    | {"layer_types": ["attention", "mamba", "attention"], "shared_intermediate_size": 16},
+    "lfm2": {"layer_types": ["conv", "full_attention", "full_attention"]},
+    "falcon_h1": _MAMBA | {"mamba_d_ssm": 64},  # attention and Mamba side by side in every layer
+    "llama4_text": _EXPERTS
+    | {"head_dim": 8, "intermediate_size_mlp": 48, "attention_chunk_size": WINDOW, "no_rope_layers": [1, 0, 1]}
+    | {"floor_scale": 16, "attn_scale": 0.5},
+    "deepseek_v2": {"num_key_value_heads": 4, "q_lora_rank": None, "kv_lora_rank": 16, "first_k_dense_replace": 3}
+    | {"qk_nope_head_dim": 8, "qk_rope_head_dim": 8, "v_head_dim": 8},
+    "stablelm": {},  # hands no keyword arguments down to its attention
+    "olmo3": _ALTERNATING,
     "phi3": {},
     "olmo2": {},
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},

@@ -57,7 +57,7 @@ def add_heads(run, top=TOP, trs=0.8, segments=20, seed=0):
     """Scores that are drawn rather than computed, which at thousands of heads would take a minute."""
     rng, model = np.random.default_rng(seed), run.manifest.model
     layers, per_layer, _ = shape = (*model.shape, model.head_dim)
-    heads = pd.DataFrame({"head": head_names(layers, per_layer)})
+    heads = pd.DataFrame({"head": head_names([per_layer] * layers)})
     heads["layer"], heads["index"] = np.divmod(heads.index, per_layer)
     for key in ("tau_enc", "tau_ret", "tau_enc_own", "tau_document", "ridge_enc", "ridge_ret"):
         heads[key] = np.sqrt(trs) * np.where(heads["head"] == top, 1, np.tanh(rng.standard_t(3, len(heads)) / 4) * 0.6)
@@ -118,7 +118,7 @@ def add_sweep(run, trials, margins):
     """`margins` holds the edited margins of the heads that ran, on the first pairs of `trials`."""
     rows = [edited_rows(trials, margin, head=head) for head, margin in margins.items()]
     sweep_trials = pd.concat(rows) if rows else None
-    names = head_names(*run.manifest.model.shape)
+    names = head_names(run.manifest.model.counts)
     estimates = pd.Series({head: margins.get(head, np.zeros(1)).mean() - k / 1000 for k, head in enumerate(names)})
     swept = trials.iloc[: len(rows[0])] if rows else trials
     run.write_table("sweep", sweep_table(estimates, dict.fromkeys(margins, "estimate"), swept, sweep_trials))

@@ -1,5 +1,7 @@
 """Faults in attention that have given wrong numbers in similar tools."""
 
+from unittest import mock
+
 import pytest
 import torch
 from families import DEVICES, WINDOW, tiny_model, tokenizer
@@ -30,7 +32,7 @@ def expected(model, ids):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gemma3_text", "gpt_oss"])
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gemma3_text", "gpt_oss", "llama4_text"])
 @pytest.mark.parametrize("length", [WINDOW - 1, WINDOW, WINDOW + 1, 3 * WINDOW])
 def test_split_and_whole_prompts_agree_around_the_window(family, length, device):
     model = tiny_model(family).to(device)
@@ -61,7 +63,9 @@ def test_each_feature_moves_the_reference_by_100_tolerances(family, without):
     assert (eager(tiny_model(family), ids).logp - eager(plain_model, ids).logp).abs().max() > 0.1
 
 
-@pytest.mark.parametrize("family", ["llama", "mistral", "gpt_oss"])
+@pytest.mark.parametrize(
+    "family", ["llama", "mistral", "gpt_oss", "gemma4_text", "llama4_text", "qwen3_5_text", "nemotron_h", "lfm2"]
+)
 def test_reading_in_pieces_changes_nothing(family):
     model = tiny_model(family)
     engine, start, question = Engine(model), tokens(100), tokens(5, 1)
@@ -205,3 +209,29 @@ def test_keys_with_a_large_common_part_leave_the_gradient_accurate():
     exact = products.masked_fill(torch.ones(6, 46).triu(41).bool(), -torch.inf).softmax(-1) @ values[0, :, 0].double()
     slopes = (torch.autograd.grad(output.view_as(query), query, upstream)[0] for output in (found[0], exact.float()))
     assert_close(*slopes, 1e-4)
+
+
+def flash_in_plain_torch(q, k, v, scale, left, right):
+    """What torch's windowed kernel is documented to compute."""
+    assert left >= 0 <= right <= k.shape[1]
+    k, v = (each.repeat_interleave(q.shape[2] // k.shape[2], 2) for each in (k, v))
+    lag = torch.arange(q.shape[1])[:, None] + k.shape[1] - q.shape[1] - torch.arange(k.shape[1])
+    scores = (torch.einsum("blhd,bkhd->bhlk", q, k) * scale).masked_fill((lag > left) | (lag < -right), -torch.inf)
+    return torch.einsum("bhlk,bkhd->blhd", scores.softmax(-1), v), scores.logsumexp(-1)
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.integers(1, 30), st.integers(1, 40), st.integers(1, 20), st.integers(0, 9), st.booleans(), st.booleans())
+def test_windows_and_chunks_match_a_mask_however_they_are_cut_up(length, keys, window, gap, chunked, own):
+    generator, (keys, offset) = torch.Generator().manual_seed(0), (length, 0) if own else (keys, keys + gap)
+    query = torch.randn(2, length, 2, 2, 8, generator=generator)
+    block = plain.KVBlock(*torch.randn(2, 2 if own else 1, keys, 2, 8, generator=generator), offset)
+    with mock.patch.object(operators, "choose_windowed", lambda _: flash_in_plain_torch):
+        found = attention.attend(query, block, plain.AttentionSpec(0.7, window, chunked=chunked, start=offset + 3))
+    asking, asked = torch.arange(length)[:, None] + offset + 3, torch.arange(keys) + 3
+    visible = (asked <= asking) & (asked // window == asking // window if chunked else asking - asked < window)
+    scores = (torch.einsum("blhgd,bkhd->blhgk", query, block.keys) * 0.7).masked_fill(
+        ~visible[:, None, None], -torch.inf
+    )
+    assert_close(found.output, torch.einsum("blhgk,bkhd->blhgd", scores.softmax(-1).nan_to_num(), block.values), 1e-4)
+    assert_close(found.lse.clamp(min=-1e4), scores.logsumexp(-1).clamp(min=-1e4), 1e-4)

@@ -1,15 +1,18 @@
 """The checks of the engine and of its gradient, and what callers do around the engine."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
-from families import DEVICES, saved, tiny_model, tokenizer
+from families import DEVICES, saved, tiny_config, tiny_model, tokenizer
 from reference import assert_close, gap, label_scores
 from samples import questions, story
+from transformers import AutoModelForCausalLM
 from transformers.models.llama import modeling_llama
 
 import reinstate
+from reinstate._engine.engine import Engine
+from reinstate._engine.selfcheck import SelfCheck
 from reinstate._errors import GradientError
 from reinstate._notes import collecting_notes
 
@@ -160,3 +163,24 @@ def test_linear_scaling_stretches_the_context_unless_it_is_for_some_layers_only(
     assert gap(wrapped(model), model) < 1e-3
     mixed = {"full_attention": linear, "sliding_attention": {"rope_type": "default", "rope_theta": 1e4}}
     assert wrapped(tiny_model("gemma3_text", rope_parameters=mixed)).context == 2048
+
+
+@pytest.mark.filterwarnings("ignore:.*frequencies")
+def test_flipped_experts_do_not_fail_the_check_in_half_precision_and_wrong_attention_still_does(monkeypatch):
+    config = tiny_config("gpt_oss", num_hidden_layers=12, layer_types=None, num_local_experts=32, hidden_size=128)
+    torch.manual_seed(0)
+    config.initializer_range = 0.1
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    wrapped(model)._check.before_gradient()
+    with monkeypatch.context() as patch, pytest.raises(reinstate.InputError, match="does not reproduce"):
+        patch.setattr(SelfCheck, "_same_experts", lambda _: nullcontext())
+        wrapped(model)
+    monkeypatch.setattr("reinstate._engine.passes.merge", lambda states, _: states[-1])
+    with pytest.raises(reinstate.InputError, match="does not reproduce"):
+        wrapped(model)
+
+
+def test_recurrent_layers_that_would_start_afresh_are_refused_in_any_precision():
+    model = tiny_model("jamba", attn_layer_offset=1, attn_layer_period=2, num_experts=1).bfloat16()
+    with pytest.raises(reinstate.InputError, match="cannot continue its recurrent"):
+        Engine(model)

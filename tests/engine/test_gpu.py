@@ -5,7 +5,7 @@ import gc
 
 import pytest
 import torch
-from families import tiny_model, tokenizer
+from families import saved, tiny_model, tokenizer
 from reference import gap
 from samples import questions, story
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -15,7 +15,7 @@ import reinstate
 from reinstate._engine import attention, patches
 from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains
-from reinstate._engine.kernels import plain
+from reinstate._engine.kernels import operators, plain
 from reinstate._models import placement
 from reinstate._tools.bench import Workload
 
@@ -87,6 +87,56 @@ def test_half_precision_kernels_match_plain_attention_forward_and_backward(batch
     ours = (found, *torch.autograd.grad(found, (query, own_keys, own_values), upstream))
     for each, truth in zip(ours, (expected, *torch.autograd.grad(expected, exact[:3], upstream.float())), strict=True):
         assert (each - truth).norm() < 0.02 * truth.norm()
+
+
+@pytest.mark.parametrize(
+    ("key_dim", "value_dim", "window", "length"),
+    [
+        (128, 128, 1024, 170),
+        (64, 64, 128, 170),
+        (256, 256, 512, 2500),
+        (192, 128, None, 2100),
+        (192, 128, None, 30),
+        (512, 512, None, 170),
+    ],
+)
+def test_kernels_for_windows_and_other_sizes_of_head_match_plain_attention(key_dim, value_dim, window, length):
+    generator, spec = torch.Generator().manual_seed(0), plain.AttentionSpec(key_dim**-0.5, window)
+
+    def random(*shape):
+        return 1.5 * torch.randn(shape, generator=generator).cuda().bfloat16()
+
+    query = random(3, length, 2, 2, key_dim)
+    assert window is None or operators.choose_windowed(query)
+    for rows, keys, offset in ((1, 2200, 2200), (3, length, 0)):
+        block = plain.KVBlock(random(rows, keys, 2, key_dim), random(rows, keys, 2, value_dim), offset)
+        found, expected = attention.attend(query, block, spec), plain.attend(query, block, spec)
+        assert (found.output - expected.output).norm() < 0.02 * expected.output.norm()
+        assert (found.lse - expected.lse).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(
+    "family", ["gemma4_text", "gpt_oss", "llama4_text", "deepseek_v2", "qwen3_5_text", "nemotron_h"]
+)
+def test_each_kind_of_model_in_bf16_follows_fp32(family, tmp_path):
+    model = tiny_model(family)
+    for weight in model.parameters():
+        weight.data *= 0.4 if weight.ndim > 1 else 1  # sharp attention would magnify rounding
+    found = []
+    for device, dtype in (("cuda", "bfloat16"), ("cpu", "float32")):
+        memory = reinstate.load(saved(tmp_path, model), device=device, dtype=dtype).read(story())
+        asked = questions(story())
+        found.append([memory.record(asked).output, memory.values([asked[0].fields["a"]])])
+        assert len(memory.generate(["Who?", "What happens?"], max_new_tokens=3)) == 2
+    for each, truth in zip(*found, strict=True):
+        assert (each - truth).norm() < 0.15 * truth.norm()
+
+
+def test_a_windowed_layer_holds_only_its_window_on_the_gpu():
+    engine = Engine(tiny_model("mistral", max_position_embeddings=10**6).cuda())
+    engine.read(range(100))
+    before, prefix = torch.cuda.memory_allocated(), engine.read([5, 6, 7] * 10_000)
+    assert torch.cuda.memory_allocated() - before < prefix.length * 2 * 8 * 4  # one layer's keys
 
 
 def test_a_long_run_needs_no_math_kernel_and_its_memory_is_linear():

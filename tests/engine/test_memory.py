@@ -3,7 +3,7 @@
 import pytest
 import torch
 from families import DEVICES, tiny_model, tokenizer
-from reference import assert_close
+from reference import assert_close, gap
 from samples import questions, story
 
 import reinstate
@@ -82,3 +82,17 @@ def test_ten_times_the_questions_make_no_larger_batch():
     memory.ask(questions(story()) * 200)
     assert len(sizes) > 10
     assert max(sizes) <= 2048
+
+
+@pytest.mark.parametrize("family", ["mistral", "falcon_h1"])
+def test_a_piece_that_ran_out_of_memory_leaves_no_trace_in_windows_or_recurrent_states(family):
+    model, fresh, failures = tiny_model(family), tiny_model(family), []
+
+    def allocate(_, given):
+        if given[0].shape[1] > 100:
+            failures.append(1)
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    model.model.layers[2].register_forward_pre_hook(allocate)
+    assert gap(reinstate.LanguageModel(model, tokenizer()), fresh) < 1e-3
+    assert failures

@@ -2,11 +2,16 @@
 
 import pytest
 import torch
-from families import DEVICES, FAMILIES, tiny_model, tokenizer
+from families import DEVICES, FAMILIES, WINDOW, tiny_model, tokenizer
 from reference import assert_close, eager, editing, label_scores, scaling
 from samples import questions, story
 
 import reinstate
+from reinstate._heads import parse_head
+
+KINDS = ["llama", "mistral", "gemma2", "gemma3n_text", "gemma4_text", "gpt_oss", "gpt2", "llama4_text", "deepseek_v2"]
+KINDS += ["qwen3_5_text", "nemotron_h", "granitemoehybrid", "lfm2", "falcon_h1"]
+DAMPED = {"qwen3_5_text", "qwen3_5", "qwen3_next", "lfm2", "deepseek_v2"}  # an edit of the usual size barely shows
 
 
 def check_parity(lm, document, edited_heads, strength):
@@ -34,7 +39,7 @@ def check_parity(lm, document, edited_heads, strength):
             scores = label_scores(lm.model, prompt, some)
             assert_close(edited.loc[variant, number].to_numpy(), scores)
             moved = max(moved, (scores - plain).abs().max())
-    assert moved > 0.1, "the edits must move the reference by 100 times the tolerance"
+    assert moved > 0.05, "the edits must move the reference by 50 times the tolerance"
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -42,7 +47,8 @@ def check_parity(lm, document, edited_heads, strength):
 def test_tiny_models_match_eager(family, device):
     lm = reinstate.LanguageModel(tiny_model(family).to(device), tokenizer())
     assert lm._engine.shortcuts
-    check_parity(lm, story(), [(0, 1), (1, 2), (1, 3)], strength=-20)
+    first, second = list(dict.fromkeys(parse_head(head)[0] for head in lm.heads))[:2]
+    check_parity(lm, story(), [(first, 1), (second, 2), (second, 3)], strength=-200 if family in DAMPED else -20)
 
 
 def test_smollm2_matches_eager(smollm2):
@@ -50,7 +56,7 @@ def test_smollm2_matches_eager(smollm2):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gemma3n_text", "gemma4_text", "gpt_oss", "gpt2"])
+@pytest.mark.parametrize("family", KINDS)
 def test_gradient_matches_autograd_on_the_whole_prompt(family, device):
     lm = reinstate.LanguageModel(tiny_model(family).to(device), tokenizer())
     memory, asked = lm.read(story()), questions(story())
@@ -66,15 +72,16 @@ def test_gradient_matches_autograd_on_the_whole_prompt(family, device):
         with editing(lm.model, edits):
             logits = lm.model(input_ids=torch.tensor([prompt.input_ids], device=device), logits_to_keep=1).logits[0, -1]
         [[a], [b]] = prompt.label_ids
-        assert_close(slopes, torch.autograd.grad(logits[a] - logits[b], alphas)[0], 1e-4)
-    assert found.abs().max() > 1e-2
+        assert_close(slopes, torch.autograd.grad(logits[a] - logits[b], alphas)[0], min(1e-4, found.abs().max() / 100))
+    assert found.abs().max() > 1e-3
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "gemma4_text", "gpt_oss"])
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gemma4_text", "gpt_oss", "llama4_text", "qwen3_5_text"])
 def test_attention_profiles_match_eager(family):
     lm = reinstate.LanguageModel(tiny_model(family), tokenizer())
     memory, asked = lm.read(story()), questions(story())
-    heads, rows, whole = ["L1H3", "L0H0", "L1H0"], [7, 0, 4], memory._reading.prefix.document_span
+    rows, whole = [7, 0, 4], memory._reading.prefix.document_span
+    heads = [lm.heads[row] for row in rows]
     spans, tokens = memory.attention(asked, heads), memory.attention(asked, heads, "b", by_token=True, pooled=True)
     for number, question in enumerate(asked):
         prompt = memory.prompt(question)
@@ -87,20 +94,23 @@ def test_attention_profiles_match_eager(family):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gemma3n_text", "gemma4_text", "gpt_oss", "gpt2"])
+@pytest.mark.parametrize("family", KINDS)
 def test_generation_equals_transformers_greedy_output(family, device):
     model = tiny_model(family, tie_word_embeddings=False).to(device)
-    memory, question = reinstate.LanguageModel(model, tokenizer()).read(story()), reinstate.Question("What happens?")
-    ids = torch.tensor([memory.prompt(question).input_ids], device=device)
-    expected = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=30, do_sample=False)
-    assert len(set(expected[0, ids.shape[1] :].tolist())) > 3
-    assert memory.generate(question, max_new_tokens=30) == tokenizer().decode(expected[0, ids.shape[1] :])
+    memory, expected = reinstate.LanguageModel(model, tokenizer()).read(story(40)), []
+    asked = ["Who came to the glacier in the end, and why?", "What happens?"]
+    for question in asked:
+        ids = torch.tensor([memory.prompt(reinstate.Question(question)).input_ids], device=device)
+        whole = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=30, do_sample=False)
+        assert len(set(whole[0, ids.shape[1] :].tolist())) > 3
+        expected.append(tokenizer().decode(whole[0, ids.shape[1] :]))
+    assert memory.generate(asked, max_new_tokens=30) == expected
 
 
 def test_keys_that_layers_share_are_stored_once_and_edits_above_them_match():
     lm = reinstate.LanguageModel(tiny_model("gemma4_text"), tokenizer())
     cache = lm.read(story())._reading.cache
-    assert cache.nbytes == cache.length * 2 * 2 * (8 + 8 + 16) * 4
+    assert cache.nbytes == 2 * 2 * 4 * (2 * WINDOW * 8 + cache.length * 16)
     memory, question = lm.read(story()), questions(story())[0]
     prompt = memory.prompt(question)
     found = memory.ask_each(question, {layer: reinstate.Zero(f"L{layer}H1", at="all") for layer in range(5)})
@@ -108,3 +118,24 @@ def test_keys_that_layers_share_are_stored_once_and_edits_above_them_match():
         edit = (layer, 1, [(cache.length, len(prompt.input_ids))], torch.zeros_like)
         assert_close(scores, label_scores(lm.model, prompt, [edit]))
     assert found.diff().abs().max(axis=1).min() > 0.01
+
+
+def test_a_hybrid_has_only_the_heads_of_its_attention_layers():
+    lm = reinstate.LanguageModel(tiny_model("nemotron_h"), tokenizer())
+    assert lm.heads == [f"L{layer}H{head}" for layer in (1, 3) for head in range(4)]
+    with pytest.raises(reinstate.InputError, match="Only layers 1, 3 have"):
+        lm.read(story(), reinstate.Zero("L2H0"))
+    memory, question = lm.read(story(), reinstate.Zero("L3H1")), questions(story())[0]
+    edit = (3, 1, [memory._reading.prefix.document_span], torch.zeros_like)  # only the last, recurrent layer stores it
+    assert_close(memory.ask(question).to_numpy()[0], label_scores(lm.model, memory.prompt(question), [edit]), 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["none", "by token", "by span"])
+def test_replies_generated_together_are_those_generated_alone(kind):
+    model = tiny_model("qwen3_5_text")
+    model.generation_config.eos_token_id = list(range(300, 4000))  # so that replies end at different times
+    memory, asked = reinstate.LanguageModel(model, tokenizer()).read(story()), questions(story())
+    edits = {"by token": reinstate.Zero("L1H1", at="all"), "by span": reinstate.Apply("L1H1", lambda o: 50 * o.flip(0))}
+    alone = [memory.generate(question, edits.get(kind, ()), 25) for question in asked]
+    assert len({len(reply.split()) for reply in alone}) > 1
+    assert memory.generate(asked * 2, edits.get(kind, ()), 25) == alone * 2

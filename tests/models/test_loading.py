@@ -38,7 +38,7 @@ def refusal(*arguments, **named):
     return str(raised.value)
 
 
-@pytest.mark.parametrize("family", ["qwen3", "gemma3", "gemma4", "mistral3", "gpt2"])
+@pytest.mark.parametrize("family", ["qwen3", "gemma3", "gemma4", "mistral3", "qwen3_5", "nemotron_h", "gpt2"])
 def test_a_saved_model_answers_as_it_did(family, tmp_path):
     model = tiny_model(family)
     both = [reinstate.LanguageModel(model, tokenizer()), reinstate.load(saved(tmp_path, model), device="cpu")]
@@ -49,7 +49,14 @@ def test_a_saved_model_answers_as_it_did(family, tmp_path):
 
 @pytest.mark.parametrize(
     ("family", "cause"),
-    [("bert", "encoder-only"), ("t5", "encoder-decoder"), ("mamba", "recurrent"), ("qwen3_next", "hybrid")],
+    [
+        ("bert", "encoder-only"),
+        ("t5", "encoder-decoder"),
+        ("mamba", "recurrent"),
+        ("deepseek_v32", "top-k index"),
+        ("bloom", "attention interface"),
+        ("jamba", "Mamba-1"),
+    ],
 )
 def test_unsuitable_kinds_are_refused_from_their_config(family, cause, tmp_path):
     AutoConfig.for_model(family).save_pretrained(tmp_path)
@@ -267,3 +274,60 @@ def test_a_folders_revision_is_the_released_hash_and_its_other_files_count_apart
     after = describe(str(tmp_path))
     assert after.revision == before.revision
     assert after.extra_revision != before.extra_revision
+
+
+def test_yarn_extends_the_context_as_transformers_own_setting_does(tmp_path):
+    saved(tmp_path, tiny_model("qwen2", max_position_embeddings=100))
+    yarn = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 100}
+    lm = reinstate.load(tmp_path, device="cpu", yarn=4)
+    assert lm.context == 400
+    assert gap(lm, tiny_model("qwen2", rope_parameters=yarn, max_position_embeddings=400)) < 1e-3
+    assert gap(lm, tiny_model("qwen2")) > 0.1
+    assert len({describe(str(tmp_path), yarn=factor).revision for factor in (None, 2, 4)}) == 3
+    assert "already scales" in refusal("random:llama-8b", yarn=4)
+    assert "above 1" in refusal("planted", yarn=0.5)
+
+
+@pytest.mark.filterwarnings("ignore:MatMul8bitLt")
+@pytest.mark.parametrize("bits", ["4bit", "8bit"])
+def test_quantised_weights_answer_as_they_do_in_transformers(bits, tmp_path):
+    pytest.importorskip("bitsandbytes")
+    lm = reinstate.load(
+        saved(tmp_path, tiny_model("llama", hidden_size=64, intermediate_size=64)), device="cpu", quantize=bits
+    )
+    assert lm.model.model.layers[0].mlp.up_proj.weight.dtype in (torch.uint8, torch.int8)
+    lm.model.set_attn_implementation("eager")
+    assert gap(lm, lm.model) < (0.1 if bits == "4bit" else 0.3)  # bitsandbytes rounds the activations too
+    assert reinstate.load("random:tiny", device="cpu", quantize=bits).model.is_quantized
+
+
+@pytest.mark.parametrize(
+    ("shape", "billions", "heads"),
+    [
+        ("qwen3-30b-a3b", 30.5, 48 * 32),
+        ("gemma3-12b", 11.8, 48 * 16),
+        ("olmo3-7b", 7.3, 32 * 32),
+        ("deepseek-v2-lite", 15.7, 27 * 16),
+        ("gpt-oss-20b", 20.9, 24 * 64),
+        ("qwen3.5-9b", 9.0, 8 * 16),
+    ],
+)
+def test_a_shape_has_the_size_of_its_model(shape, billions, heads):
+    spec = describe(f"random:{shape}")
+    assert (round(spec.parameters / 1e9, 1), sum(spec.heads_by_layer)) == (billions, heads)
+
+
+@pytest.mark.parametrize(
+    "family", ["gemma4_text", "llama4_text", "nemotron_h", "qwen3_5_text", "granitemoehybrid", "gpt_oss", "deepseek_v2"]
+)
+def test_each_kind_takes_random_weights_and_its_config_foretells_its_prefix(family, tmp_path):
+    cache = (
+        reinstate.load(saved(tmp_path, tiny_model(family)), device="cpu", random_init=True).read(story())._reading.cache
+    )
+    assert cache.nbytes == 4 * sum(describe(str(tmp_path)).prefix_numbers(cache.length))
+
+
+def test_what_only_a_pass_can_show_is_refused_before_the_weights_load(tmp_path):
+    tiny_config("diffllama").save_pretrained(tmp_path)
+    tokenizer().save_pretrained(tmp_path)
+    assert "attend once" in refusal(tmp_path)

@@ -224,7 +224,7 @@ def hooks_of(
     """`rows` are the last fields of `Target`."""
     hooks, padded = [], padded_shape(shapes)
     for edit in as_list(edits):
-        layer, head = parse_head(edit.head, padded[:2])
+        layer, head = parse_head(edit.head, [shape.heads for shape in shapes])
         hooks.append(edit._hook(Target(layer, head, shapes[layer].value_dim, padded[2], spans_at(edit.at), **rows)))
     return hooks
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from reinstate._api.edits import Edits, as_directions, as_list, in_question, unit_length
 from reinstate._api.reading import Continuations, Heads, Questions, Reading
@@ -227,24 +228,41 @@ class Memory:
         directions = as_directions(directions, [padded_shape(shapes)])
         for layer, shape in enumerate(shapes):
             own = unit_length(directions[layer, : shape.heads, : shape.value_dim])
-            directions[layer, : shape.heads, : shape.value_dim] = own
+            directions[layer] = pad(
+                own, (0, directions.shape[2] - shape.value_dim, 0, directions.shape[1] - shape.heads)
+            )
         gains = Gains(directions, [in_question(at, question, reading.cache.length) for question in encoded])
         reading.check.before_gradient()
         labels = torch.tensor([question.labels for question in encoded])[..., 0]
         with progress("Differentiating", len(encoded), "questions") as advance:
             return reading.engine.differentiate(reading.cache, [q.ids for q in encoded], gains, labels, advance)
 
+    @overload
+    def generate(self, question: Question | str, edits: Edits = (), max_new_tokens: int = 64) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def generate(
+        self, question: Sequence[Question | str], edits: Edits = (), max_new_tokens: int = 64
+    ) -> list[str]: ...
+
     @checked
     @torch_defaults()
-    def generate(self, question: Question | str, edits: Edits = (), max_new_tokens: Index = 64) -> str:
-        """The model's greedy reply. Edits at "all" or "others" also act on the tokens that it generates."""
-        if isinstance(question, str):
-            question = Question(escaped(question))
+    def generate(
+        self, question: Question | str | Sequence[Question | str], edits: Edits = (), max_new_tokens: Index = 64
+    ) -> str | list[str]:
+        """The model's greedy reply; for a list of questions, a list of replies, which are generated in batches.
+
+        Edits at "all" or "others" also act on the tokens that it generates.
+        """
         reading = self._reading
-        [encoded] = reading.encode(question, max_new_tokens)
-        hooks = reading.hooks(edits, [encoded], [0], max_new_tokens)
-        ids = reading.engine.generate(reading.cache, encoded.ids, hooks, max_new_tokens, reading.stop_tokens())
-        return reading.prefix.prompter.encoder.tokenizer.decode(ids, skip_special_tokens=True)
+        asked = [Question(escaped(each)) if isinstance(each, str) else each for each in as_list(question)]
+        encoded = reading.encode(asked, max_new_tokens)
+        hooks = reading.hooks(edits, encoded, range(len(encoded)), max_new_tokens)
+        with progress("Generating", len(encoded) * max_new_tokens, "tokens") as advance:
+            sequences, stops = [each.ids for each in encoded], reading.stop_tokens()
+            generated = reading.engine.generate(reading.cache, sequences, hooks, max_new_tokens, stops, advance)
+        replies = [reading.prefix.prompter.encoder.tokenizer.decode(ids, skip_special_tokens=True) for ids in generated]
+        return replies[0] if isinstance(question, Question | str) else replies
 
     def _observe(self, encoded: list[EncodedQuestion], names: list[str], edits: Edits, recorder: Hook) -> None:
         reading = self._reading

@@ -1,14 +1,14 @@
 """A language model on the engine."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from reinstate._api.edits import Edits, hooks_of, in_document
 from reinstate._api.memory import Memory
 from reinstate._api.reading import Reading
-from reinstate._arguments import Count, checked
+from reinstate._arguments import Count, Finite, checked
 from reinstate._engine import rope as rotary
 from reinstate._engine.engine import Engine
 from reinstate._engine.patches import torch_defaults
@@ -40,8 +40,8 @@ class LanguageModel:
     Attributes:
         model: The transformers model.
         tokenizer: Its tokenizer.
-        shape: (layers, query heads in each, head_dim).
-        heads: Every head's name, layer by layer.
+        shape: (layers, query heads in each, head_dim). Where layers differ, the last two are the largest.
+        heads: Every head's name, layer by layer. A hybrid's recurrent layers have none.
         context: The longest prompt in tokens, if the model states one.
     """
 
@@ -53,7 +53,7 @@ class LanguageModel:
         self.model, self.tokenizer = model, tokenizer
         self._engine = Engine(inner)
         self.shape = padded_shape(self._engine.shapes)
-        self.heads = head_names(*self.shape[:2])
+        self.heads = head_names([shape.heads for shape in self._engine.shapes])
         self.context = rotary.context_length(self._engine.config)
         self._prompters: dict[tuple[str, bool, str], Prompter] = {}
         rotary.warn_if_rounded(self._engine.rotary)
@@ -128,6 +128,8 @@ def load(
     random_init: bool = False,
     seed: int = 0,
     trust_remote_code: bool = False,
+    yarn: Finite | None = None,
+    quantize: Literal["4bit", "8bit"] | None = None,
 ) -> LanguageModel:
     """Load a model and place it.
 
@@ -139,8 +141,10 @@ def load(
         random_init: Give the model's architecture fresh random weights.
         seed: For random weights.
         trust_remote_code: Let a model run Python code of its own.
+        yarn: Extend the context by this factor, with YaRN.
+        quantize: Store the weights in "4bit" or "8bit", through bitsandbytes.
     """
-    return build(describe(str(model), trust_remote_code), device, dtype, random_init, seed)
+    return build(describe(str(model), trust_remote_code, yarn, quantize), device, dtype, random_init, seed)
 
 
 @torch_defaults()
@@ -150,7 +154,7 @@ def build(spec: ModelSpec, device: Any, dtype: Any, random_init: bool, seed: int
     precision = placement.DTYPES[placement.choose_dtype(spec, str(dtype).removeprefix("torch."), allowed[0])]
     device_map: Any = device
     if not isinstance(device, dict):
-        device_map = str(device) if spec.stays_quantized else placement.place(spec, precision, allowed)
+        device_map = str(device) if spec.stays_quantized and spec.base else placement.place(spec, precision, allowed)
     if random_init and spec.quantized:
         raise InputError(f"{spec.name} is quantised, so it cannot get random weights. Use its full checkpoint.")
     if random_init or spec.name.startswith(RANDOM):
@@ -158,4 +162,6 @@ def build(spec: ModelSpec, device: Any, dtype: Any, random_init: bool, seed: int
         model = weights.random_model(spec, precision, device_map, 2 * seed + random_init)
     else:
         model = weights.trained_model(spec, precision, device_map)
+    if spec.quantize and not spec.base:
+        model = weights.quantized(spec, model, device_map)
     return LanguageModel(model, spec.tokenizer)

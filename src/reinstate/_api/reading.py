@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from reinstate._api.edits import Edits, Patch, Where, as_list, hooks_of, in_question
+from reinstate._engine.changes import ModelState
 from reinstate._engine.engine import Engine
 from reinstate._engine.passes import Hook, Span
-from reinstate._engine.prefix import PrefixCache, padded_shape
+from reinstate._engine.prefix import PrefixCache
 from reinstate._engine.recorders import Head, TokenOutputs
-from reinstate._engine.selfcheck import ModelState, SelfCheck
+from reinstate._engine.selfcheck import SelfCheck
 from reinstate._errors import InputError
 from reinstate._heads import head_names, parse_head
 from reinstate._notes import note
@@ -44,11 +45,11 @@ class Reading:
         return encoded
 
     def heads(self, heads: Heads) -> list[Head]:
-        shape = padded_shape(self.engine.shapes)[:2]
-        names = head_names(*shape) if heads is None else as_list(heads)
+        counts = [shape.heads for shape in self.engine.shapes]
+        names = head_names(counts) if heads is None else as_list(heads)
         if not names:
             raise InputError("No head was named. Name at least one, as 'L0H0'.")
-        return [parse_head(name, shape) for name in names]
+        return [parse_head(name, counts) for name in names]
 
     def hooks(
         self, edits: Edits, questions: Sequence[EncodedQuestion], owners: Sequence[int], more: int = 0

@@ -34,6 +34,7 @@ def _described(found: dict[str, Any]) -> str:
     trial, reading, passes = found["ms_per_trial"], found["seconds_reading"], found["in_plain_passes"]
     rows = {
         "A trial": f"{trial['reinstate']:,.1f} ms",
+        "  its arithmetic at the matmul rate": f"{found['limit_ms']:,.1f} ms",
         "  transformers with its cache": f"{trial['hf_cached']:,.1f} ms, {found['speedup']:.1f} times ours",
         "  transformers, the whole prompt": f"{trial['hf_full']:,.1f} ms",
         "Largest margin error against that": f"{found['max_margin_error']:.2g}",
@@ -43,6 +44,7 @@ def _described(found: dict[str, Any]) -> str:
         "A trial with every head recorded": f"{passes['recording']:.2f} plain passes",
         "An exact sweep, for each head": f"{passes['sweep_per_head']:.2f} plain passes",
         "Estimating every head": f"{passes['estimate']:.2f} plain passes",
+        "Generating replies together": f"{found['generated_tokens_per_second']:,.0f} tokens a second",
     }
     if capped := found["capped"]:
         rows[f"A trial within {capped['gib']:g} GiB"] = f"{capped['ms_per_trial']:,.1f} ms"

@@ -4,6 +4,7 @@ Shapes are named in kernels/plain.py.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -16,6 +17,8 @@ from reinstate._engine.kernels.plain import AttentionSpec, AttentionState, KVBlo
 
 def attend(query: Tensor, block: KVBlock, spec: AttentionSpec) -> AttentionState:
     """query: [B, L, H, G, D]."""
+    if spec.window is not None:
+        return _attend_in_window(query, block, spec)
     axes = _KernelAxes(query, block)
     kernel = axes.kernel(spec, backward=False)
     if kernel is None:
@@ -25,6 +28,37 @@ def attend(query: Tensor, block: KVBlock, spec: AttentionSpec) -> AttentionState
         return join(*(attend(query, piece, spec) for piece in pieces))
     output, lse = kernel(axes.fold(query), *axes.keys_and_values(), scale=spec.scale, causal=axes.causal)
     return AttentionState(axes.unfold(output), axes.unfold(lse[..., None])[..., 0].float())
+
+
+def _attend_in_window(query: Tensor, block: KVBlock, spec: AttentionSpec) -> AttentionState:
+    """Leaves out the keys and queries that do not meet, after which the window often hides nothing more."""
+    assert spec.window is not None
+    length, block = query.shape[1], _from_key(block, max(0, block.offset - spec.reach(spec.start)))
+    keys, values, offset = block
+    if not keys.shape[1]:
+        return plain.attend(query, block, spec)
+    # The queries up to the end of the first one's chunk, or up to the last that still sees a key.
+    near = spec.window - (spec.start % spec.window if spec.chunked else offset - keys.shape[1] + 1)
+    if near < length:
+        later = replace(spec, start=spec.start + near)
+        first = attend(query[:, :near], KVBlock(keys[:, : offset + near], values[:, : offset + near], offset), spec)
+        second = attend(query[:, near:], KVBlock(keys, values, offset + near), later)
+        return AttentionState(*(torch.cat(pair, 1) for pair in zip(first, second, strict=True)))
+    if spec.chunked or offset + length <= spec.window:
+        return attend(query, block, replace(spec, window=None))
+    suits = spec.softcap is None and keys.shape == values.shape and keys.shape[1] >= length
+    if not (suits and (kernel := operators.choose_windowed(query))):
+        return plain.attend(query, block, spec)
+    gap = offset + length - keys.shape[1]  # the kernel puts the last query at the last key, which is this much earlier
+    keys, values = (each.expand(len(query), -1, -1, -1) for each in (keys, values))
+    output, lse = kernel(
+        query.flatten(2, 3), keys, values, spec.scale, left=spec.window - 1 - gap, right=min(gap, length)
+    )
+    return AttentionState(output.unflatten(2, query.shape[2:4]), lse.mT.unflatten(2, query.shape[2:4]))
+
+
+def _from_key(block: KVBlock, first: int) -> KVBlock:
+    return KVBlock(block.keys[:, first:], block.values[:, first:], block.offset - first)
 
 
 def heads_first(query: Tensor) -> Tensor:
@@ -58,7 +92,7 @@ def _cut(block: KVBlock, kernel: operators.Kernel) -> list[KVBlock]:
     at = operators.quickest_keys(kernel, keys.shape[1])
     if at == keys.shape[1]:
         return []
-    return [KVBlock(keys[:, :at], values[:, :at], offset), KVBlock(keys[:, at:], values[:, at:], offset - at)]
+    return [KVBlock(keys[:, :at], values[:, :at], offset), _from_key(block, at)]
 
 
 def share(state: AttentionState, total_lse: Tensor) -> Tensor:
@@ -138,19 +172,19 @@ class _KernelAxes:
         self.causal = block.offset < block.keys.shape[1] - 1
 
     def kernel(self, spec: AttentionSpec, backward: bool) -> operators.Kernel | None:
-        (batch, length, _, group, head_dim), (keys, values, offset) = self.query.shape, self.block
+        (batch, length, _, group, _), (keys, values, offset) = self.query.shape, self.block
         windowed = spec.window is not None and offset + length > spec.window
         # Kernels align a causal mask top-left, which is right only for a square.
         misaligned = self.causal and (offset, length, batch) != (0, keys.shape[1], keys.shape[0])
-        if windowed or misaligned or spec.softcap is not None or values.shape[-1] != head_dim:
+        if windowed or misaligned or spec.softcap is not None or not keys.shape[1]:
             return None
         queries = length if self.causal else batch // keys.shape[0] * length * group
-        return operators.choose(self.query, queries, keys.shape[1], backward)
+        return operators.choose(self.query, values.shape[-1], queries, keys.shape[1], backward)
 
     def keys_and_values(self) -> list[Tensor]:
         if not self.causal:
             return [tensor.transpose(1, 2) for tensor in self.block[:2]]
-        return [self.fold(tensor[:, :, :, None].expand(self.query.shape)) for tensor in self.block[:2]]
+        return [self.fold(tensor[:, :, :, None].expand(*self.query.shape[:-1], -1)) for tensor in self.block[:2]]
 
     def fold(self, tensor: Tensor) -> Tensor:
         if self.causal:

@@ -37,7 +37,8 @@ def working_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
     config = config.per_layer_config[0]
     inner = getattr(config, "intermediate_size", None)
     inner = inner if isinstance(inner, int) else 4 * config.hidden_size
-    return int(_HEADROOM * dtype.itemsize * (3 * inner + 12 * config.hidden_size))
+    experts = getattr(config, "num_experts_per_tok", None) or 0  # each gets a copy of the token, and returns one
+    return int(_HEADROOM * dtype.itemsize * (3 * inner + (12 + 4 * experts) * config.hidden_size))
 
 
 def working_bytes(bytes_per_token: int) -> int:
@@ -61,11 +62,12 @@ def layers_beyond(room: int, layers: int, each: int) -> int:
 def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token: int) -> set[int]:
     """The layers whose prefix must live in host memory. Refuses a prefix that fits nowhere."""
     streamed: set[int] = set()
-    owners = stored(shapes)
+    owners, windowed = stored(shapes, tokens)
     for device in {shape.device for shape in owners.values() if shape.device.type == "cuda"}:
         layers = [layer for layer, shape in owners.items() if shape.device == device]
         each = tokens * max(shapes[layer].bytes_per_token for layer in layers)
-        free = free_bytes(device)
+        windows = (shape for shape in windowed.values() if shape.device == device)
+        free = free_bytes(device) - sum(2 * (shape.window or 0) * shape.bytes_per_token for shape in windows)
         working = min(working_bytes(bytes_per_token), max(tokens, _FEWEST_TOKENS) * bytes_per_token)
         if not (count := layers_beyond(free - working, len(layers), each)):
             continue
@@ -74,6 +76,7 @@ def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token:
         streamed.update(layers[index] for index in spread)
     on_host = [shape for layer, shape in owners.items() if layer in streamed or shape.device.type != "cuda"]
     needed = sum(shape.host_bytes(tokens) for shape in on_host) + _FEWEST_TOKENS * bytes_per_token
+    needed += sum(shape.host_bytes(tokens, values_only=True) for shape in windowed.values())
     if needed > host.free_bytes():
         host.release_pinned()  # an earlier document's
     _require(needed, host.free_bytes(), "host memory", tokens)

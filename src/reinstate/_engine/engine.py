@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from reinstate._engine import budget, patches, rope
-from reinstate._engine.hooks import Gains
-from reinstate._engine.interface import IMPLEMENTATION, STATE_ARGUMENT
+from reinstate._engine.hooks import Gains, SpanEdit
+from reinstate._engine.interface import IMPLEMENTATION, call
 from reinstate._engine.kernels.plain import AttentionState, KVBlock
 from reinstate._engine.layout import examine
 from reinstate._engine.passes import Batch, EarlyExit, Hook, Pass
 from reinstate._engine.prefix import PrefixCache, padded_shape
+from reinstate._engine.recurrent import RecurrentCache, forked
 from reinstate._errors import InputError
 
 Advance = Callable[[int], None]
@@ -71,12 +72,17 @@ class Engine:
             raise InputError("This model has no rotary position embedding to turn off. Leave rope on (no --no-rope).")
         self.check_tokens(ids)
         self._known_to_overflow.clear()
-        prefix = PrefixCache(self.shapes, len(ids), self.plan(len(ids)), rotate)
+        prefix = PrefixCache(
+            self.shapes, len(ids), self.plan(len(ids)), rotate, RecurrentCache(config=self.model.config)
+        )
 
         def read_piece(start: int, room: int) -> int:
             size = min(room, _READ_TOKENS)
             piece = ids[start : start + (size - size % 1024 or size)]  # round sizes reuse the kernels' plans
-            self._forward(Pass(prefix, Batch([0], [piece], start), hooks, reading=True))
+            state = Pass(prefix, Batch([0], [piece], start), hooks, reading=True, recurrent=self.layout.recurrent)
+            cache = forked(prefix.recurrent)
+            self._forward(state, cache=cache)
+            prefix.commit(cache)
             advance(len(piece))
             return len(piece)
 
@@ -97,7 +103,7 @@ class Engine:
         labels: [sequences, labels] token ids. With None, each pass ends at its last hook.
         """
         found = torch.zeros(len(variants), len(sequences), 0 if labels is None else labels.shape[1])
-        lowest = [min((min(hook.layers) for hook in hooks), default=len(self.shapes) - 1) for hooks in variants]
+        lowest = [min((min(hook.layers) for hook in hooks), default=len(self.shapes)) for hooks in variants]
 
         def run_batch(batch: Batch) -> None:
             resume = _ResumePoint()
@@ -147,23 +153,64 @@ class Engine:
         return require_finite(found)
 
     def generate(
-        self, prefix: PrefixCache, sequence: Sequence[int], hooks: Sequence[Hook], limit: int, stops: Collection[int]
-    ) -> list[int]:
-        """Up to `limit` greedy tokens, without the one that stops them."""
-        start, generated = prefix.length, list[int]()
-        self._check_length(prefix.length, start + len(sequence) + limit - 1)
-        self.check_tokens(sequence)
-        blocks: dict[int, KVBlock] = {}
+        self,
+        prefix: PrefixCache,
+        sequences: Sequences,
+        hooks: Sequence[Hook],
+        limit: int,
+        stops: Collection[int],
+        advance: Advance = _ignore,
+    ) -> list[list[int]]:
+        """For each sequence, up to `limit` greedy tokens, without the one that stops them. `advance` counts tokens."""
+        order = sorted(range(len(sequences)), key=lambda row: len(sequences[row]))
+        longest = len(sequences[order[-1]]) + limit
+        self._check_length(prefix.length, prefix.length + longest - 1)
+        self.check_tokens([max(sequence) for sequence in sequences])
+        # The ends of longer sequences are fed token by token, which an edit of whole spans cannot bear.
+        spread = 0 if any(isinstance(hook, SpanEdit) for hook in hooks) else limit
+        replies: dict[int, list[int]] = {}
+
+        def next_batch(done: int, room: int) -> int:
+            fitting = order[done : done + max(1, room // longest)]
+            rows = [row for row in fitting if len(sequences[row]) <= len(sequences[fitting[0]]) + spread]
+            batch = Batch(rows, [sequences[row] for row in rows], prefix.length)
+            replies.update(zip(rows, self._decode(prefix, batch, hooks, limit, stops, advance), strict=True))
+            return len(rows)
+
+        cost = self._bytes_per_token + sum(shape.bytes_per_token for shape in self.shapes)
         with self._attached(prefix):
-            while len(generated) < limit:
-                logits = self._forward(Pass(prefix, Batch([0], [sequence], start), hooks, generated=blocks))
-                token = int(logits[0].argmax())
-                require_finite(logits[0, token])
-                if token in stops:
-                    break
-                generated.append(token)
-                start, sequence = start + len(sequence), [token]
-        return generated
+            cost += 2 * prefix.recurrent.nbytes // longest
+            self._in_pieces(prefix, len(order), longest, cost, next_batch, longest * len(order))
+        return [replies[row] for row in range(len(sequences))]
+
+    def _decode(
+        self,
+        prefix: PrefixCache,
+        batch: Batch,
+        hooks: Sequence[Hook],
+        limit: int,
+        stops: Collection[int],
+        advance: Advance,
+    ) -> list[list[int]]:
+        """All rows stand at the same position, so none is padded. Until a row's own tokens end, it is fed those."""
+        rows, prompts = batch.rows, batch.sequences
+        tokens, running = [list(prompt) for prompt in prompts], set(range(len(rows)) if limit else ())
+        cache, blocks = forked(prefix.recurrent, len(rows)), dict[int, KVBlock]()
+        done, stop = 0, min(map(len, prompts))
+        while running:
+            fed = [each[done:stop] or each[-1:] for each in tokens]  # a finished row repeats a token, to no effect
+            state = Pass(prefix, Batch(rows, fed, prefix.length + done), hooks, generated=blocks)
+            best, chosen = (each.tolist() for each in self._forward(state, cache=cache).max(-1))
+            for index in [index for index in running if len(tokens[index]) == stop]:
+                require_finite(torch.tensor(best[index]))
+                ended = chosen[index] in stops
+                tokens[index] += [] if ended else [chosen[index]]
+                left = limit - (stop - len(prompts[index]))
+                advance(left if ended else 1)
+                if ended or left == 1:
+                    running.remove(index)
+            done, stop = stop, stop + 1
+        return [each[len(prompt) :] for each, prompt in zip(tokens, prompts, strict=True)]
 
     def _check_length(self, prefix_tokens: int, prompt_tokens: int) -> None:
         context = rope.context_length(self.config)
@@ -192,19 +239,18 @@ class Engine:
             stack.enter_context(patches.fusing(self._norms))
             yield
 
-    def _forward(self, state: Pass, resume: _ResumePoint | None = None) -> Tensor:
+    def _forward(self, state: Pass, resume: _ResumePoint | None = None, cache: RecurrentCache | None = None) -> Tensor:
         """[B, vocabulary] logits after each sequence; empty if the pass was told to stop early."""
         batch, device = state.batch, self.layout.input_device
-        length = batch.length
+        cache = forked(state.prefix.recurrent, len(batch.rows)) if cache is None else cache
+        cache.length = batch.start
         state.trim_last_layer = self.shortcuts
         ids = batch.once("ids", device, batch.padded)
-        positions = torch.arange(batch.start, batch.start + length, device=device)[None]
         with ExitStack() as stack, suppress(EarlyExit):
             stack.enter_context(patches.last_logits_in_fp32(self.model.get_output_embeddings(), batch))
             if resume is not None and resume.layer and self.layout.layers:
                 stack.enter_context(patches.skipping(self.layout.layers[: resume.layer], resume.layer_input))
-            output = self.model(input_ids=ids, position_ids=positions, use_cache=False, **{STATE_ARGUMENT: state})
-            return output[0][:, 0]
+            return call(self.model, ids, cache, state)[:, 0]
         return torch.empty(0)
 
     def _resume_at(self, layer: int, resume: _ResumePoint, prefix: PrefixCache, batch: Batch) -> _ResumePoint:
@@ -231,6 +277,7 @@ class Engine:
         longest = max(map(len, sequences), default=1)
         self._check_length(prefix.length, prefix.length + longest)
         self.check_tokens([*map(max, sequences), 0 if labels is None else int(labels.max())])
+        cost += 2 * prefix.recurrent.nbytes // longest  # each sequence has its own recurrent states, old and new
 
         def next_batch(done: int, room: int) -> int:
             left = len(order) - done

@@ -53,13 +53,14 @@ class SpanEdit(Hook):
 
 
 class Gains(Hook):
-    """Scales every head's direction by a gain that autograd follows. directions: [layers, heads, D].
+    """Scales every head's direction by a gain that autograd follows. directions: [layers, heads, D], padded.
 
     The gain is 1 + `excess`, which is [sequences, layers, heads] and zero unless a finite difference is being taken.
     """
 
     def __init__(self, directions: Tensor, spans: SpansByRow, excess: Tensor | None = None) -> None:
-        self.layers, self.directions, self.spans = range(len(directions)), directions, spans
+        self.layers = [layer for layer, each in enumerate(directions) if each.any()]
+        self.directions, self.spans = directions, spans
         self.excess = torch.zeros(len(spans), *directions.shape[:2]) if excess is None else excess
         self.leaves: dict[int, Tensor] = {}  # by layer: the current batch's excess, [B, heads]
 

@@ -7,80 +7,131 @@ import torch
 from torch import Tensor, nn
 
 from reinstate._engine import patches
-from reinstate._engine.interface import IMPLEMENTATION, STATE_ARGUMENT, unsupported
+from reinstate._engine.interface import IMPLEMENTATION, call, unsupported
 from reinstate._engine.kernels import plain
 from reinstate._engine.kernels.plain import AttentionSpec, KVBlock
 from reinstate._engine.prefix import LayerShape
-from reinstate._errors import first_line
+from reinstate._engine.recurrent import RecurrentCache
+from reinstate._errors import InputError, first_line
+
+WITHOUT_ATTENTION = ("linear_attention", "mamba", "conv", "moe", "mlp")  # kinds of layer, as configs name them
+_RECURRENT = ("linear_attention", "mamba", "conv", "hybrid", "hybrid_sliding")
+RESTARTS = "transformers cannot continue its recurrent (Mamba-1) layers by more than one token at a time"
 
 
 @dataclass(frozen=True)
 class ModelLayout:
-    shapes: list[LayerShape]
+    shapes: list[LayerShape]  # one for each decoder layer
     layers: list[nn.Module] | None  # the decoder layers, if they could be told apart
     input_device: torch.device
     needs_eager: bool  # it has soft caps or sinks, which transformers' fused attention leaves out
+    recurrent: bool  # it has recurrent or convolution layers
+
+    @property
+    def attention_layers(self) -> list[int]:
+        return [layer for layer, shape in enumerate(self.shapes) if shape.heads]
 
     @property
     def highest_start(self) -> int:
         """The highest layer at which a pass can start: none may be skipped whose keys a later layer reuses."""
-        return min((shape.reuses for shape in self.shapes if shape.reuses is not None), default=len(self.shapes) - 1)
+        reused = (shape.reuses for shape in self.shapes if shape.reuses is not None)
+        return min(reused, default=self.attention_layers[-1])
 
 
 class _Watcher:
     """Stands in for a `Pass`, and notes what each layer hands to the attention function."""
 
-    def __init__(self) -> None:
-        self.seen: list[tuple[nn.Module, LayerShape]] = []
-        self.specs: list[AttentionSpec] = []
-        self._tensors: list[tuple[Tensor, Tensor]] = []  # kept alive, so that equal addresses mean the same tensor
+    def __init__(self, name: str) -> None:
+        self.name, self.needs_eager = name, False
+        self.modules: dict[int, nn.Module] = {}
+        self.shapes: dict[int, LayerShape] = {}
+        self._tensors: dict[int, tuple[Tensor, Tensor]] = {}  # kept alive, so that equal addresses mean one tensor
 
     def attend(self, module: nn.Module, query: Tensor, keys: Tensor, values: Tensor, spec: AttentionSpec) -> Tensor:
+        layer = getattr(module, "layer_idx", None)
+        if layer is None or layer <= max(self.shapes, default=-1) or keys.shape[1] != query.shape[1]:
+            raise unsupported(self.name, "its layers do not each attend once, to one key for each token")
         _, _, key_heads, group, key_dim = query.shape
-        same = (n for n, (k, v) in enumerate(self._tensors) if _same(k, keys) and _same(v, values))
+        same = (n for n, (k, v) in self._tensors.items() if _same(k, keys) and _same(v, values))
+        reuses = next((n for n in same if self.shapes[n].window == spec.window), None)
         sizes = (key_heads * group, key_heads, key_dim, values.shape[-1])
-        self.seen.append((module, LayerShape(values.device, values.dtype, *sizes, reuses=next(same, None))))
-        self.specs.append(spec)
-        self._tensors.append((keys, values))
+        self.shapes[layer] = LayerShape(values.device, values.dtype, *sizes, reuses, spec.window)
+        self.modules[layer], self._tensors[layer] = module, (keys, values)
+        self.needs_eager |= spec.softcap is not None or spec.sinks is not None
         return plain.attend(query, KVBlock(keys, values, 0), spec).output.flatten(2, 3)
 
 
-def examine(model: Any) -> ModelLayout:
-    name, count = type(model).__name__, model.config.get_text_config().num_hidden_layers
+def examine(model: Any, without_weights: bool = False) -> ModelLayout:
+    name, counts = type(model).__name__, heads_by_layer(model.config.get_text_config())
     if model.get_output_embeddings() is None:
         raise unsupported(name, "it has no head that predicts the next token")
     device = model.get_input_embeddings().weight.device
-    device = torch.device("cpu") if device.type == "meta" else device  # offloaded: accelerate moves the inputs
-    watcher = _Watcher()
-    tokens = torch.arange(1, 5, device=device)[None]
-    with patches.running_with(model, IMPLEMENTATION), torch.no_grad():
+    if device.type == "meta" and not without_weights:
+        device = torch.device("cpu")  # offloaded: accelerate moves the inputs
+    watcher, tokens = _Watcher(name), torch.arange(1, 5, device=device)[None]
+    with patches.running_with(model, IMPLEMENTATION):
         try:
-            model(input_ids=tokens, position_ids=tokens, use_cache=False, **{STATE_ARGUMENT: watcher})
-        except (TypeError, KeyError, IndexError, RuntimeError) as error:
-            if isinstance(error, torch.OutOfMemoryError):
+            cache = RecurrentCache(config=model.config)
+            call(model, tokens, cache, watcher)
+        except (TypeError, KeyError, IndexError, AttributeError, ValueError, RuntimeError) as error:
+            if isinstance(error, torch.OutOfMemoryError | InputError):
                 raise
             cause = first_line(error)
             raise unsupported(name, f"it does not follow transformers' attention interface ({cause})") from error
-    called = [getattr(module, "layer_idx", None) for module, _ in watcher.seen]
-    if called != list(range(count)):
-        silent = ", ".join(str(layer) for layer in range(count) if layer not in called)
-        raise unsupported(
-            name, f"there is no attention to read in layers {silent}" if silent else "a layer attends more than once"
-        )
-    shapes = [shape for _, shape in watcher.seen]
-    if len({shape.heads for shape in shapes}) > 1:
-        raise unsupported(name, "its layers differ in their number of heads")
-    layers = _decoder_layers(model, [module for module, _ in watcher.seen])
-    return ModelLayout(shapes, layers, device, any(spec.softcap or spec.sinks is not None for spec in watcher.specs))
+    if silent := [str(layer) for layer, count in enumerate(counts) if count and layer not in watcher.shapes]:
+        raise unsupported(name, f"there is no attention to read in layers {', '.join(silent)}")
+    if {layer: shape.heads for layer, shape in watcher.shapes.items()} != {n: c for n, c in enumerate(counts) if c}:
+        raise unsupported(name, "its attention has other heads than its config describes")
+    kinds = layer_kinds(model.config.get_text_config())
+    if any(kind in _RECURRENT and not cache.states(layer) for layer, kind in enumerate(kinds)):
+        raise unsupported(name, "its recurrent layers keep their state outside transformers' cache")
+    if not without_weights and _forgets_its_state(model, tokens, cache):
+        raise unsupported(name, RESTARTS)
+    first = next(iter(watcher.shapes.values()))
+    shapes = [watcher.shapes.get(layer) or LayerShape(first.device, first.dtype) for layer in range(len(counts))]
+    layers = _decoder_layers(model, len(counts), watcher.modules)
+    return ModelLayout(shapes, layers, device, watcher.needs_eager, recurrent=cache.nbytes > 0)
+
+
+def _forgets_its_state(model: Any, tokens: Tensor, cache: RecurrentCache) -> bool:
+    """Whether further tokens ignore a recurrent state of NaN. Unlike a comparison, this holds in any precision."""
+    states = [state for layer in range(len(cache.layers)) for state in cache.states(layer, ["recurrent_states"])]
+    if not states:
+        return False
+    for state in states:
+        state.fill_(torch.nan)
+    cache.length = tokens.shape[1]
+    with patches.running_with(model, IMPLEMENTATION):
+        return not call(model, tokens, cache, _Watcher(type(model).__name__)).isnan().any()
+
+
+def layer_kinds(config: Any) -> list[str]:
+    """As a text model's config names them."""
+    named = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None)
+    return list(named or ["attention"] * len(layer_configs(config)))
+
+
+def heads_by_layer(config: Any) -> list[int]:
+    """How many softmax attention heads a text model's config gives each layer."""
+    layers, kinds = layer_configs(config), layer_kinds(config)
+    images_only = getattr(config, "cross_attention_layers", None) or ()
+    return [
+        0 if kind in WITHOUT_ATTENTION or number in images_only else getattr(layer, "num_attention_heads", None) or 0
+        for number, (layer, kind) in enumerate(zip(layers, kinds, strict=False))
+    ]
+
+
+def layer_configs(config: Any) -> list[Any]:
+    """A config for each layer. They are one and the same unless the layers differ."""
+    return list(config.per_layer_config) if hasattr(config, "num_hidden_layers") else [config]
 
 
 def _same(first: Tensor, second: Tensor) -> bool:
     return (first.device, first.data_ptr(), first.shape) == (second.device, second.data_ptr(), second.shape)
 
 
-def _decoder_layers(model: nn.Module, attentions: list[nn.Module]) -> list[nn.Module] | None:
-    lists = (module for module in model.modules() if isinstance(module, nn.ModuleList))
-    for layers in (list(each) for each in lists if len(each) == len(attentions)):
-        if all(attention in layer.modules() for attention, layer in zip(attentions, layers, strict=True)):
+def _decoder_layers(model: nn.Module, count: int, attentions: dict[int, nn.Module]) -> list[nn.Module] | None:
+    for layers in (list(each) for each in model.modules() if isinstance(each, nn.ModuleList) and len(each) == count):
+        if all(attention in layers[number].modules() for number, attention in attentions.items()):
             return layers
     return None

@@ -1,7 +1,7 @@
 """The state of one forward pass: what happens each time the model calls for attention."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -80,9 +80,10 @@ class View:
     output: Tensor  # [B, L, H * G, D]
     from_region: Tensor | None  # like `output`, in fp32: the part drawn from the hook's region, before any edit
 
-    def prefix_keys(self) -> Tensor:
-        """[T, H, D]."""
-        return self.prefix.read(self.layer, self.prefix.length)[0]
+    def prefix_keys(self) -> tuple[Tensor, int]:
+        """The prefix's last keys, [K, H, D], which are all that a question can see; and the position of the first."""
+        keys = self.prefix.read(self.layer, self.prefix.length)[0]
+        return keys, self.prefix.length - len(keys)
 
 
 class Hook:
@@ -104,11 +105,13 @@ class Pass:
     stop_after: int | None = None  # the last layer that is needed
     known: dict[int, AttentionState] = field(default_factory=dict)  # attention that an earlier pass computed
     generated: dict[int, KVBlock] | None = None  # while generating: each layer's keys and values after the prefix
+    recurrent: bool = False  # the model has recurrent layers, all of which must see the whole prefix
     trim_last_layer: bool = True  # whether the last layer may attend to the prefix from the last tokens alone
 
     def attend(self, module: nn.Module, query: Tensor, keys: Tensor, values: Tensor, spec: AttentionSpec) -> Tensor:
         """query: [B, L, H, G, D]; keys, values: [B, L, H, D]. Returns [B, L, H * G, D]."""
         layer: int = module.layer_idx  # type: ignore[assignment]
+        spec = replace(spec, start=self.batch.start)
         if self.reading:
             self._store(layer, keys, values)
         state, from_region = self._attention(layer, query, keys, values, spec)
@@ -120,7 +123,7 @@ class Pass:
 
     def _store(self, layer: int, keys: Tensor, values: Tensor) -> None:
         self.prefix.write(layer, self.batch.start, keys[0], values[0])
-        if layer == self.prefix.last_stored_layer:
+        if layer == self.prefix.last_stored_layer and not self.recurrent:
             raise EarlyExit
 
     def _attention(
@@ -164,11 +167,12 @@ class Pass:
         return self.generated[layer]
 
     def _blocks(self, layer: int, region: Span | None = None) -> list[KVBlock]:
-        """The prefix so far, cut at the region's edges."""
+        """The prefix so far, cut at the region's edges. A block is empty if it lies before the layer's window."""
         stop = min(self.batch.start, self.prefix.length)
         keys, values = self.prefix.read(layer, stop)
-        edges = sorted({0, *(region or ()), stop})
-        return [KVBlock(keys[None, a:b], values[None, a:b], self.batch.start - a) for a, b in pairwise(edges)]
+        first = stop - len(keys)
+        edges = [max(0, edge - first) for edge in sorted({0, *(region or ()), stop})]
+        return [KVBlock(keys[None, a:b], values[None, a:b], self.batch.start - first - a) for a, b in pairwise(edges)]
 
     def _attend_to_prefix(
         self, layer: int, query: Tensor, groups: list[list[KVBlock]], spec: AttentionSpec
@@ -179,7 +183,7 @@ class Pass:
         last_only = only_logits_follow and self.trim_last_layer and self.stop_after is None
         if spec.window is None and (last_only or batch.padding > _PADDING_WORTH_SKIPPING):
             tokens = batch.last_tokens(query.device) if last_only else batch.real_tokens(query.device)
-        packed = heads_first(query if tokens is None else query[tokens][:, None])
+        packed = query if spec.window else heads_first(query if tokens is None else query[tokens][:, None])
         found = [reduce(join, (attend(packed, block, spec) for block in group)) for group in groups if group]
         if tokens is None:
             return found

@@ -7,90 +7,125 @@ import torch
 from torch import Tensor
 
 from reinstate._engine.host import pinned_bytes
+from reinstate._engine.recurrent import RecurrentCache
 
 
 @dataclass(frozen=True)
 class LayerShape:
-    """What one layer's attention was seen to receive."""
+    """What one layer's attention was seen to receive. A layer without attention has no heads."""
 
     device: torch.device
     dtype: torch.dtype
-    heads: int
-    key_heads: int
-    key_dim: int
-    value_dim: int
+    heads: int = 0
+    key_heads: int = 0
+    key_dim: int = 0
+    value_dim: int = 0
     reuses: int | None = None  # the earlier layer whose keys and values it attends to, if it has none of its own
+    window: int | None = None
 
     @property
     def bytes_per_token(self) -> int:
         return self.key_heads * (self.key_dim + self.value_dim) * self.dtype.itemsize
 
-    def host_bytes(self, tokens: int) -> int:
-        sizes = [tokens * self.key_heads * dim * self.dtype.itemsize for dim in (self.key_dim, self.value_dim)]
+    def host_bytes(self, tokens: int, values_only: bool = False) -> int:
+        dims = [self.value_dim] if values_only else [self.key_dim, self.value_dim]
+        sizes = [tokens * self.key_heads * dim * self.dtype.itemsize for dim in dims]
         return sum(map(pinned_bytes, sizes) if self.device.type == "cuda" else sizes)
 
-    def allocate(self, tokens: int, on_host: bool = False) -> list[Tensor]:
+    def allocate(self, tokens: int, on_host: bool = False, values_only: bool = False) -> list[Tensor]:
         """Keys and values, [tokens, H, D] each. Tokens come first, so that any run of them is contiguous."""
         device, pinned = ("cpu", self.device.type == "cuda") if on_host else (self.device, False)
         return [
             torch.empty(tokens, self.key_heads, dim, dtype=self.dtype, device=device, pin_memory=pinned)
-            for dim in (self.key_dim, self.value_dim)
+            for dim in ([self.value_dim] if values_only else [self.key_dim, self.value_dim])
         ]
 
 
-def stored(shapes: Sequence[LayerShape]) -> dict[int, LayerShape]:
-    """The layers that have keys and values of their own."""
-    return {layer: shape for layer, shape in enumerate(shapes) if shape.reuses is None}
+def stored(shapes: Sequence[LayerShape], tokens: int) -> tuple[dict[int, LayerShape], dict[int, LayerShape]]:
+    """The layers with keys and values of their own: those that need all of a prefix, and those that need a window."""
+    owners = {layer: shape for layer, shape in enumerate(shapes) if shape.heads and shape.reuses is None}
+    whole = {layer: shape for layer, shape in owners.items() if (shape.window or tokens) >= tokens}
+    return whole, {layer: shape for layer, shape in owners.items() if layer not in whole}
 
 
 def padded_shape(shapes: Sequence[LayerShape]) -> tuple[int, int, int]:
-    """[layers, heads, head_dim] of an array that holds every head's output. Smaller heads are padded with zeros."""
+    """[layers, heads, head_dim] of an array that holds every head's output. What does not exist is zero there."""
     return len(shapes), max(shape.heads for shape in shapes), max(shape.value_dim for shape in shapes)
 
 
 class PrefixCache:
-    def __init__(self, shapes: Sequence[LayerShape], length: int, streamed: Collection[int], rope: bool) -> None:
-        self.shapes, self.length, self.rope = shapes, length, rope
-        self.streamed = set(streamed)
-        self._stored = {layer: shape.allocate(length, layer in streamed) for layer, shape in stored(shapes).items()}
-        self.last_stored_layer = max(self._stored)
+    """A layer with a window keeps only that much on its device. Its earlier values, for R_enc, wait on the host."""
+
+    def __init__(
+        self,
+        shapes: Sequence[LayerShape],
+        length: int,
+        streamed: Collection[int],
+        rope: bool,
+        recurrent: RecurrentCache,
+    ) -> None:
+        self.shapes, self.length, self.rope, self.recurrent = shapes, length, rope, recurrent
+        whole, windowed = stored(shapes, length)
+        self.streamed, self.last_stored_layer = set(streamed) & set(whole), max(whole | windowed)
+        self._stored = {layer: shape.allocate(length, layer in streamed) for layer, shape in whole.items()}
+        self._values = {layer: shape.allocate(length, True, values_only=True)[0] for layer, shape in windowed.items()}
+        self._windows = {layer: shape.allocate(0) for layer, shape in windowed.items()}
+        self._next_windows: dict[int, list[Tensor]] = {}
         self._buffers: dict[LayerShape, _DoubleBuffer] = {}
-        for layer in streamed:
+        for layer in self.streamed:
             self._buffer(layer)
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.untyped_storage().nbytes() for pair in self._stored.values() for tensor in pair)
+        """Of the keys and values that attention reads."""
+        pairs = (self._stored | self._windows).values()
+        return sum(tensor.untyped_storage().nbytes() for pair in pairs for tensor in pair)
 
     def write(self, layer: int, start: int, keys: Tensor, values: Tensor) -> None:
         """keys, values: [L, H, D]. They are copied, since either may be a view of a larger tensor."""
         for held, new in zip(self._stored.get(layer, ()), (keys, values), strict=False):
             held[start : start + len(new)].copy_(new, non_blocking=new.is_cuda)
+        if layer in self._windows:
+            self._values[layer][start : start + len(values)].copy_(values, non_blocking=values.is_cuda)
+            size = self.shapes[layer].window or 0
+            self._next_windows[layer] = [
+                torch.cat([held[max(0, len(held) + len(new) - size) :], new[-size:]])
+                for held, new in zip(self._windows[layer], (keys, values), strict=True)
+            ]
+
+    def commit(self, recurrent: RecurrentCache) -> None:
+        """Ends a piece. Until then its pass sees the windows and states before it, and can be tried again."""
+        self._windows, self._next_windows, self.recurrent = self._next_windows, {}, recurrent
 
     def read(self, layer: int, stop: int) -> list[Tensor]:
-        """The first `stop` keys and values on the layer's device. Valid until another layer is read."""
-        owner = layer if (reused := self.shapes[layer].reuses) is None else reused
+        """The keys and values before `stop` that the layer may see, on its device. Valid until another is read."""
+        owner = self._owner(layer)
         if owner in self.streamed:
             tensors = self._buffer(owner).take(owner, self._stored[owner], stop)
         else:
-            tensors = [held[:stop] for held in self._stored[owner]]
+            tensors = self._windows.get(owner) or [held[:stop] for held in self._stored[owner]]
         upcoming = min((other for other in self.streamed if other > layer), default=None)
         if upcoming is not None:
             self._buffer(upcoming).send(upcoming, self._stored[upcoming], stop)
         return tensors
 
+    def values(self, layer: int) -> Tensor:
+        """[T, H, D]: all of the layer's values, on its device."""
+        if (owner := self._owner(layer)) in self._values:
+            return self._values[owner].to(self.shapes[owner].device)
+        return self.read(layer, self.length)[1]
+
     def spill(self) -> bool:
         """Frees device memory by moving some layers to the host. False if none is left to move."""
-        resident = [
-            layer
-            for layer, shape in stored(self.shapes).items()
-            if layer not in self.streamed and shape.device.type == "cuda"
-        ]
+        resident = [layer for layer, (keys, _) in self._stored.items() if keys.is_cuda]
         for layer in resident[::3]:
             moved = self.shapes[layer].allocate(self.length, on_host=True)
             self._stored[layer] = [host.copy_(held) for host, held in zip(moved, self._stored[layer], strict=True)]
             self.streamed.add(layer)
         return bool(resident)
+
+    def _owner(self, layer: int) -> int:
+        return layer if (reused := self.shapes[layer].reuses) is None else reused
 
     def _buffer(self, layer: int) -> "_DoubleBuffer":
         shape = self.shapes[layer]

@@ -88,13 +88,14 @@ class SpanMeans(Hook):
         asking = (torch.arange(len(spans), device=device)[:, None, None], tokens.clamp(max=view.query.shape[1] - 1))
         query, lse = view.query[asking].movedim(3, 2), view.lse[asking].movedim(3, 2)  # [B, S, H, l, G(, D)]
         rows = query.to(torch.float32, memory_format=torch.contiguous_format).flatten(3, 4)
-        all_keys = view.prefix_keys()
+        held, first_held = view.prefix_keys()
         mass = torch.zeros_like(lse)
         for first in range(0, longest_source, _KEY_BLOCK):
             places = sources[..., :1] + torch.arange(first, min(longest_source, first + _KEY_BLOCK), device=device)
-            keys = all_keys[places.clamp(max=len(all_keys) - 1)].float().permute(0, 1, 3, 4, 2)  # [B, S, H, D, k]
+            keys = held[(places - first_held).clamp(0, len(held) - 1)].float().permute(0, 1, 3, 4, 2)  # [B, S, H, D, k]
             scores = view.spec.cap(rows @ keys).unflatten(3, lse.shape[3:]).sub_(lse[..., None])
-            counted = view.spec.sees(batch.start + tokens[..., None] - places[:, :, None])  # [B, S, l, k]
+            positions = batch.start + tokens[..., None]
+            counted = view.spec.sees(positions, positions - places[:, :, None])  # [B, S, l, k]
             counted &= (places < sources[..., 1:])[:, :, None] & (tokens < spans[..., 1:])[..., None]
             mass += scores.masked_fill_(~counted[:, :, None, :, None], -torch.inf).exp_().sum(-1)
         return mass.sum(3).flatten(2) / spans.diff()
@@ -130,24 +131,27 @@ class AttentionProfiles(Hook):
         if view.layer == min(self.layers):  # a batch that ran out of memory comes again
             for row in batch.rows:
                 self.profiles[row].zero_()
-        places = torch.arange(first, last, device=device)
+        held, first_held = view.prefix_keys()
+        seen = min(max(first, first_held), last)  # keys before this are outside every question's window
+        places = torch.arange(seen, last, device=device)
         for slot, (layer, head) in enumerate(self.heads):
             if layer != view.layer:
                 continue
-            keys = view.prefix_keys()[first:last, head // group].float()  # [range, D]
+            keys = held[:, head // group][places - first_held].float()  # [range, D]
             query, lse = (each[:, :, head // group, head % group] for each in (view.query, view.lse))
             for index, row in enumerate(batch.rows):
-                found = torch.zeros(len(self.spans[row]), last - first, device=device)
+                found = torch.zeros(len(self.spans[row]), last - seen, device=device)
                 for number, (start, stop) in enumerate(self.spans[row]):
                     for positions in torch.arange(start, stop, device=device).split(_QUERY_BLOCK):
                         tokens = positions - batch.start
                         scores = view.spec.cap(query[index, tokens].float() @ keys.T) - lse[index, tokens, None]
                         if view.spec.window is not None:
-                            scores.masked_fill_(~view.spec.sees(positions[:, None] - places), -torch.inf)
+                            scores.masked_fill_(
+                                ~view.spec.sees(positions[:, None], positions[:, None] - places), -torch.inf
+                            )
                         found[number] += scores.exp_().sum(0) / (stop - start)
-                self.profiles[row][:, 0 if self.pooled else slot] += found.cpu() / (
-                    len(self.heads) if self.pooled else 1
-                )
+                column, among = (0, len(self.heads)) if self.pooled else (slot, 1)
+                self.profiles[row][:, column, seen - first :] += found.cpu() / among
 
 
 def mean_values(prefix: PrefixCache, layers: Sequence[int], spans: Sequence[Span]) -> Tensor:
@@ -160,7 +164,7 @@ def mean_values(prefix: PrefixCache, layers: Sequence[int], spans: Sequence[Span
         for rows in torch.arange(len(spans)).split(group_sizes)
     ]
     for slot, layer in enumerate(layers):
-        values, shape = prefix.read(layer, prefix.length)[1], prefix.shapes[layer]
+        values, shape = prefix.values(layer), prefix.shapes[layer]
         for rows, tokens, counts in groups:
             found = torch.segment_reduce(values[tokens].float(), "mean", lengths=counts.to(values.device)).cpu()
             by_query_head = found.repeat_interleave(shape.heads // shape.key_heads, 1)

@@ -9,18 +9,22 @@ import inspect
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from functools import partial
+from statistics import median_high
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from reinstate._engine import budget, patches, rope
+from reinstate._engine import budget, host, patches, rope
+from reinstate._engine.changes import ModelState, has_hooks, state_of, without_hooks
 from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains, TokenEdit
 from reinstate._engine.prefix import padded_shape
 from reinstate._errors import GradientError, InputError, first_line
 from reinstate._notes import note
+from reinstate._progress import progress
 
 _SHORT = 64  # tokens
 _CHEAP = 512  # thresholds up to this are checked at once, and later ones when a prompt reaches them
@@ -28,8 +32,6 @@ _QUESTIONS = 5
 _LABELS = 2048
 _LOOSEST = 0.5  # unrelated logits are 1.4 apart
 _THRESHOLD = re.compile("window|chunk|floor_scale|original_max_position|index_topk")
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
-_ADAPTER_STATE = ("_active_adapter", "_disable_adapters", "merged_adapters", "scaling")  # as peft's layers keep it
 _TRY_FP32 = "Use dtype float32 or bfloat16, or another checkpoint."
 _WHAT_HOOKS_SEE = (
     "Hooks see the document in pieces and the questions in padded batches, never the whole prompt, so one that picks "
@@ -37,41 +39,39 @@ _WHAT_HOOKS_SEE = (
 )
 
 
-class ModelState(NamedTuple):
-    """Equal for as long as the caller has not changed the model."""
-
-    structure: list[Any]  # modules, hooks, adapters, dtypes and devices
-    weights: list[int]  # torch's count of each weight's changes in place
-
-
 class SelfCheck:
     def __init__(self, engine: Engine, sample: Sequence[int]) -> None:
         """`sample` is the tokens of some ordinary text."""
         self.engine, self._sample = engine, list(sample)
-        self._structure = _state_of(engine.model).structure
+        self._structure = state_of(engine.model).structure
         self._checked_tokens, self._gradient_checked, self._wrapping = 0, False, True
         self.before_use(_CHEAP)
         self._wrapping = False
 
     def before_use(self, tokens: int) -> ModelState:
         """Makes sure that the model, as it is now, has been checked for prompts of this length."""
-        state, config = _state_of(self.engine.model), self.engine.config
+        state, config = state_of(self.engine.model), self.engine.config
         if state.structure != self._structure:
             self.engine.examine()
             self._structure, self._checked_tokens, self._gradient_checked = state.structure, 0, False
         if not self._checked_tokens:
-            self._compare(self._short_length(), short=True)
+            with self._same_experts():
+                self._compare(self._short_length(), short=True)
         context = rope.context_length(config) or 2 * tokens + _SHORT
         passed = [each for each in _thresholds(config) if self._checked_tokens <= each < min(tokens, context - 16)]
         if passed:
-            self._compare(min(max(passed) + max(_SHORT, max(passed) // 8), context), short=False)
+            length = min(max(passed) + max(_SHORT, max(passed) // 8), context)
+            with self._same_experts(), progress(f"Checking the engine at {length:,} tokens", 1, "prompts") as advance:
+                self._compare(length, short=False)
+                advance(1)
         return state
 
     def before_gradient(self) -> None:
         if self._gradient_checked:
             return
         try:
-            error, tolerance = self._gradient_error()
+            with self._same_experts():
+                error, tolerance = self._gradient_error()
         except RuntimeError as failure:
             if budget.is_out_of_memory(failure):
                 raise
@@ -87,7 +87,38 @@ class SelfCheck:
 
     @property
     def _exact(self) -> bool:
-        return self.engine.shapes[0].dtype.itemsize >= 4
+        return self.engine.shapes[0].dtype.itemsize >= 4 and not getattr(self.engine.model, "is_quantized", False)
+
+    @contextmanager
+    def _same_experts(self) -> Iterator[None]:
+        """In half precision, sends every token to the experts that the first pass within, a whole one, chose there.
+
+        Rounding flips close choices of a router, and in a deep model nearly every token meets such a flip. That
+        changes the logits by far more than rounding does, and says nothing about attention.
+        """
+        model, now = self.engine.model, {}
+        mixtures = [module for module in model.modules() if type(module).__name__.endswith("Experts")]
+        chosen: dict[nn.Module, tuple[Tensor, ...]] = {}
+
+        def watch(original: Any, input_ids: Tensor, **named: Any) -> Any:
+            positions = named.get("position_ids", torch.arange(input_ids.shape[1]))
+            now["positions"] = positions.expand(input_ids.shape).flatten()
+            return original(input_ids=input_ids, **named)
+
+        def route(experts: nn.Module, original: Any, hidden: Tensor, *routing: Tensor, **named: Any) -> Any:
+            if [len(each) for each in routing] == [len(now["positions"])] * 2:  # each token's experts, and weights
+                first = chosen.setdefault(experts, routing)
+                routing = tuple(each[now["positions"].to(each.device)] for each in first)
+            return original(hidden, *routing, **named)
+
+        with ExitStack() as stack:
+            if mixtures and not self._exact:
+                stack.enter_context(patches.replaced(model, "forward", partial(watch, model.forward)))
+                for experts in mixtures:
+                    stack.enter_context(
+                        patches.computing(experts, partial(route, experts, patches.computation(experts)))
+                    )
+            yield
 
     def _short_length(self) -> int:
         limits = (rope.context_length(self.engine.config), rope.longrope_threshold(self.engine.config))
@@ -99,12 +130,16 @@ class SelfCheck:
         return [*(self._sample[draw] for draw in draws.tolist()), *self._sample][-count:]
 
     def _compare(self, length: int, short: bool) -> None:
-        engine, ids, hooked = self.engine, self._tokens(length), _has_hooks(self.engine.model)
+        engine, ids, hooked = self.engine, self._tokens(length), has_hooks(self.engine.model)
         try:
+            if not short and engine.layout.input_device.type == "cpu":  # a CPU cannot recover from running out
+                per_token = budget.working_bytes_per_token(engine.config, engine.shapes[0].dtype)
+                if length * per_token > host.free_bytes():
+                    raise torch.OutOfMemoryError
             references = self._references(ids, short)
             if hooked and self._depends_on_length(ids, references[0], short):
                 note(f"A hook on this model depends on the length of its input. {_WHAT_HOOKS_SEE}")
-                with _without_hooks(engine.model):
+                with without_hooks(engine.model):
                     return self._compare(length, short)
         except RuntimeError as failure:
             if not budget.is_out_of_memory(failure):
@@ -114,7 +149,7 @@ class SelfCheck:
                     f"The device ran out of memory on {length} tokens, which no max_tokens (--max-tokens) can help. "
                     "Free the device, or use a larger one."
                 ) from failure
-            note(f"The engine was not checked at {length:,} tokens: the model's own forward pass ran out of memory.")
+            note(f"The engine was not checked at {length:,} tokens: there is no memory for the model's own pass.")
             self._checked_tokens = length
             return None
         if hooked and not self._exact:
@@ -187,7 +222,7 @@ class SelfCheck:
         """The relative error of a prefix and a padded batch, run whole and from the middle layer."""
         engine, (start, questions) = self.engine, _split(ids)
         labels = _labels(references[0])
-        idle = TokenEdit(len(engine.shapes) // 2, 0, [[] for _ in questions], lambda output: output)
+        idle = TokenEdit(median_high(engine.layout.attention_layers), 0, [[] for _ in questions], lambda output: output)
         prefix, asked = engine.read(start), labels.expand(len(questions), -1)
         found = [engine.run(prefix, questions, [[]], asked)]
         try:
@@ -206,9 +241,10 @@ class SelfCheck:
         """
         engine, ids, generator = self.engine, self._tokens(self._short_length()), torch.Generator().manual_seed(0)
         (start, questions), shape = _split(ids), padded_shape(engine.shapes)
-        prefix, spans = engine.read(start), [[(len(start), len(ids))] for _ in questions]
         labels = _labels(self._references(ids, short=True)[0]).expand(len(questions), -1)
+        prefix, spans = engine.read(start), [[(len(start), len(ids))] for _ in questions]
         directions = normalize(torch.randn(shape, generator=generator), dim=-1)
+        directions[[not layer.heads for layer in engine.shapes]] = 0
         move = torch.randn(len(questions), *shape[:2], generator=generator)
 
         def central_difference(step: float) -> tuple[Tensor, float]:
@@ -270,38 +306,3 @@ def _thresholds(config: Any) -> list[int]:
     """Positions past which the model may compute differently, such as the size of a window."""
     settings = [vars(config), *rope.parameters(config)]
     return [size for each in settings for key, size in each.items() if type(size) is int and _THRESHOLD.search(key)]
-
-
-def _hook_tables(model: nn.Module) -> list[dict[int, Any]]:
-    everywhere = [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
-    return [*everywhere, *(getattr(module, name) for module in model.modules() for name in _HOOKS)]
-
-
-def _callers_hooks(table: dict[int, Any]) -> list[int]:
-    """transformers and `kernels` add hooks of their own, which change nothing."""
-    origins = {key: str(getattr(hook, "__module__", "")).partition(".")[0] for key, hook in table.items()}
-    return [key for key, origin in origins.items() if origin not in ("transformers", "kernels")]
-
-
-def _has_hooks(model: nn.Module) -> bool:
-    return any(map(_callers_hooks, _hook_tables(model)))
-
-
-@contextmanager
-def _without_hooks(model: nn.Module) -> Iterator[None]:
-    with ExitStack() as stack:
-        for table in filter(None, _hook_tables(model)):
-            stack.callback(table.update, dict(table))
-            table.clear()
-        yield
-
-
-def _state_of(model: nn.Module) -> ModelState:
-    structure: list[Any] = [key for table in _hook_tables(model) if table for key in _callers_hooks(table)]
-    for module in model.modules():
-        own = vars(module)
-        adapters = [repr(own[name]) for name in _ADAPTER_STATE if name in own]
-        structure.append((id(module), type(module).forward, own.get("forward"), adapters))
-    weights = [weight for weight in model.parameters() if not weight.is_meta]  # offloaded ones are made anew each time
-    structure += [(weight.dtype, weight.device, weight.shape) for weight in weights]
-    return ModelState(structure, [weight._version for weight in weights if not weight.is_inference()])

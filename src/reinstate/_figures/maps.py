@@ -24,7 +24,7 @@ def head_map(
     legend = {"title": key, "gradientLength": 140, "gradientThickness": 9, "values": [-limit, 0, limit]}
     colour = {"field": field, "type": "quantitative", "scale": scale, "legend": legend | {"format": ".2~g"}}
     cells = charts.layer(heads.dropna(subset=[field]), {"type": "rect"}, x=x, y=y, color=colour)
-    blank = "#d0d0d0" if heads[field].isna().any() else None
+    blank = "#d0d0d0" if heads[field].count() < layers * per_layer else None
     size = max(170, 0.3 * min(width / per_layer, height / layers) ** 2)
     top = heads[heads["head"] == ringed].drop(columns="tip")
     rings = [

@@ -8,11 +8,12 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from reinstate._engine.interface import unsupported
+from reinstate._engine.layout import RESTARTS, WITHOUT_ATTENTION, heads_by_layer, layer_kinds
 from reinstate._errors import InputError
 from reinstate._models import files
 from reinstate._notes import note
 
-_NOT_ATTENTION = ("linear", "mamba", "conv", "recurrent", "hybrid")
+_WITH_ATTENTION = ("attention", "full_attention", "sliding_attention", "chunked_attention", "hybrid", "hybrid_sliding")
 _IMPLEMENTATIONS = ("attn_implementation", "_attn_implementation", "experts_implementation", "_experts_implementation")
 # transformers computes with these formats through kernels that it fetches from the hub. Some it can unpack instead.
 UNPACKED = ("mxfp4", "fp8")
@@ -93,15 +94,38 @@ def refuse_unsuitable(name: str, config: Any) -> None:
         raise unsupported(name, "it is an encoder-only model")
     if auto_class(config) is None:
         raise unsupported(name, f"it is no causal language model ({', '.join(architectures) or config.model_type})")
-    kinds = [str(kind) for key in ("layer_types", "layers_block_type") for kind in getattr(text, key, None) or ()]
-    others = sorted({kind for kind in kinds if any(word in kind for word in _NOT_ATTENTION)})
-    heads = {getattr(layer, "num_attention_heads", None) for layer in layer_configs(text)}
-    if others or not all(heads):
-        raise unsupported(name, f"it is a recurrent or hybrid model ({', '.join(others) or config.model_type} layers)")
-    if len(heads) > 1:
-        raise unsupported(name, "its layers differ in their number of heads")
+    kinds = set(layer_kinds(text))
+    if getattr(text, "index_topk", None) or any("sparse_attention" in kind or "indexed" in kind for kind in kinds):
+        raise unsupported(name, "it has sparse attention, which picks its keys by a top-k index")
+    if unknown := kinds - {*WITHOUT_ATTENTION, *_WITH_ATTENTION}:
+        raise unsupported(name, f"it has layers of an unknown kind ({', '.join(sorted(unknown))})")
+    if not any(heads_by_layer(text)):
+        raise unsupported(name, f"it is a recurrent model ({config.model_type}), and has no attention heads")
+    if hasattr(text, "mamba_dt_rank"):
+        raise unsupported(name, RESTARTS)
+    mapping = auto_class(config)._model_mapping
+    if type(config) in mapping and not mapping[type(config)]._can_set_attn_implementation():
+        raise unsupported(name, f"its family, {config.model_type}, does not follow transformers' attention interface")
 
 
-def layer_configs(text_config: Any) -> list[Any]:
-    """A config for each layer. They are one and the same unless the layers differ."""
-    return list(text_config.per_layer_config) if hasattr(text_config, "num_hidden_layers") else [text_config]
+def extend_by_yarn(name: str, config: Any, factor: float) -> None:
+    """Stretches the context in place. Where layers differ, only those that see the whole prompt are changed."""
+    settings = _long_range_rope(config)
+    if not factor > 1:
+        raise InputError(f"A yarn factor of {factor:g} extends nothing. Give one above 1.")
+    if not can_extend_by_yarn(config):
+        has = f"already scales its RoPE ({settings['rope_type']})" if "rope_type" in settings else "has no RoPE"
+        raise InputError(f"{name} {has}, so YaRN cannot extend it. Leave out yarn (--yarn).")
+    trained = config.max_position_embeddings
+    settings.update(rope_type="yarn", factor=float(factor), original_max_position_embeddings=trained)
+    settings.pop("type", None)  # the older name of rope_type
+    config.max_position_embeddings = int(factor * trained)
+
+
+def can_extend_by_yarn(config: Any) -> bool:
+    return _long_range_rope(config).get("rope_type") == "default"
+
+
+def _long_range_rope(config: Any) -> dict[str, Any]:
+    settings = getattr(config, "rope_parameters", None) or {}
+    return settings.get("full_attention") or settings

@@ -59,8 +59,8 @@ def place(spec: ModelSpec, dtype: torch.dtype, allowed: list[torch.device]) -> D
         return {"": "cpu"}
     working = budget.working_bytes(budget.working_bytes_per_token(spec.text_config, dtype))
     tokens = min(spec.context or _TYPICAL_TOKENS, _TYPICAL_TOKENS)
-    prefix = tokens * spec.prefix_numbers_per_token * dtype.itemsize
-    staging = 2 * prefix // spec.shape[0]
+    by_layer = [numbers * dtype.itemsize for numbers in spec.prefix_numbers(tokens)]
+    prefix, staging = sum(by_layer), budget.STREAMING_BUFFERS * max(by_layer)
     room: dict[Any, int] = {gpu.index: max(0, budget.free_bytes(gpu) - working - staging) for gpu in allowed}
     roomiest = max(room, key=room.__getitem__)
     if weights + prefix * (len(allowed) > 1) <= room[roomiest]:

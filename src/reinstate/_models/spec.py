@@ -4,6 +4,7 @@ import copy
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from accelerate import init_empty_weights
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from reinstate._engine.layout import examine, heads_by_layer, layer_configs
 from reinstate._engine.patches import torch_defaults
 from reinstate._engine.rope import context_length
 from reinstate._errors import InputError, first_line
 from reinstate._models import adapters, files
-from reinstate._models.config import UNPACKED, auto_class, layer_configs, read_config, refuse_unsuitable
+from reinstate._models.config import UNPACKED, auto_class, extend_by_yarn, read_config, refuse_unsuitable
 from reinstate._models.planted import build_planted
 from reinstate._models.shapes import shape_config
 from reinstate._models.tokenizer import builtin_tokenizer
@@ -27,6 +29,7 @@ PLANTED = "planted"
 LEARNED = "learned"
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab*", "tekken.json", "*.tiktoken")
+_WINDOWS = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}
 _PROBE = "The ferry (No. 12345) didn't leave at 6:30, Zoë said.\n\nIt WAS “late”—again."
 
 
@@ -41,6 +44,7 @@ class ModelSpec:
     base: str | None = None  # likewise, of the weights: it differs from `source` for an adapter on its own
     adapter: adapters.Adapter | None = None
     extra_revision: str | None = None  # a hash of the files that matter and that the first release's `revision` omits
+    quantize: str | None = None  # "4bit" or "8bit", if bitsandbytes is to quantise the weights as they load
 
     @property
     def text_config(self) -> Any:
@@ -51,23 +55,32 @@ class ModelSpec:
         return context_length(self.text_config)
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        """Layers, query heads and the largest head_dim."""
-        layers = layer_configs(self.text_config)
-        return len(layers), max(layer.num_attention_heads for layer in layers), max(map(_head_dim, layers))
+    def heads_by_layer(self) -> list[int]:
+        """How many query heads each layer has. A hybrid has none in its recurrent layers."""
+        return heads_by_layer(self.text_config)
 
     @property
-    def prefix_numbers_per_token(self) -> int:
-        layers = layer_configs(self.text_config)
-        storing = layers[: len(layers) - (getattr(self.text_config, "num_kv_shared_layers", None) or 0)]
-        return sum(
-            2 * (getattr(c, "num_key_value_heads", None) or c.num_attention_heads) * _head_dim(c) for c in storing
-        )
+    def shape(self) -> tuple[int, int, int]:
+        """Layers, and the largest number of query heads and head_dim."""
+        counts = self.heads_by_layer
+        return len(counts), max(counts), max(map(_head_dim, layer_configs(self.text_config)))
+
+    def prefix_numbers(self, tokens: int, windows: bool = True) -> list[int]:
+        """How many numbers of a prefix each layer that stores any keeps on its device, or would without windows."""
+        config, counts = self.text_config, self.heads_by_layer
+        kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * len(counts)
+        numbers = []
+        for layer, count, kind in zip(layer_configs(config), counts, kinds, strict=False):
+            window = getattr(layer, _WINDOWS[kind], None) if windows and kind in _WINDOWS else None
+            key_dim = getattr(layer, "qk_head_dim", None) or _head_dim(layer)
+            key_heads = count and (getattr(layer, "num_key_value_heads", None) or count)
+            numbers.append(min(tokens, window or tokens) * key_heads * (key_dim + _head_dim(layer)))
+        return list(filter(None, numbers[: len(counts) - (getattr(config, "num_kv_shared_layers", None) or 0)]))
 
     @property
     def quantized(self) -> bool:
         """Whether the weights are stored in fewer than 16 bits. Such a model cannot be given random weights."""
-        return bool(self._quantization)
+        return bool(self.quantize or self._quantization)
 
     @property
     def stays_quantized(self) -> bool:
@@ -88,6 +101,15 @@ class ModelSpec:
     @cached_property
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.skeleton(torch.float32).parameters())
+
+    def weight_bytes(self, dtype: torch.dtype) -> int:
+        """bitsandbytes quantises the linear layers alone, and not the output head or fused experts."""
+        if not self.quantize:
+            return self.parameters * dtype.itemsize
+        model = self.skeleton(dtype)
+        linear = {module for module in model.modules() if isinstance(module, torch.nn.Linear)}
+        small = sum(module.weight.numel() for module in linear - {model.get_output_embeddings()})
+        return (self.parameters - small) * dtype.itemsize + small * int(self.quantize[0]) // 8
 
     @cached_property
     def buildable_config(self) -> Any:
@@ -123,8 +145,24 @@ def _head_dim(layer: Any) -> int:
 
 
 @torch_defaults()
-def describe(name: str, trust_remote_code: bool = False) -> ModelSpec:
+def describe(
+    name: str, trust_remote_code: bool = False, yarn: float | None = None, quantize: str | None = None
+) -> ModelSpec:
     """Reads the config and the tokenizer, and refuses what the config already rules out."""
+    spec = _describe(name, trust_remote_code)
+    if yarn is not None:
+        extend_by_yarn(name, spec.text_config, yarn)
+        spec.revision = f"{spec.revision or name}+yarn-{yarn:g}"
+    if quantize is not None:
+        if spec.quantized:
+            raise InputError(f"{name} is quantised already. Leave out quantize (--quantize).")
+        if find_spec("bitsandbytes") is None:
+            raise InputError("Quantising needs bitsandbytes. Install it with `pip install 'reinstate[quantize]'`.")
+        spec.quantize, spec.revision = quantize, f"{spec.revision or name}+{quantize}"
+    return spec
+
+
+def _describe(name: str, trust_remote_code: bool) -> ModelSpec:
     if name == PLANTED:
         model, tokenizer = build_planted()
         signs = ((weight > 1e-4).to(torch.uint8) for weight in model.parameters())  # the same on every processor
@@ -159,7 +197,7 @@ def _describe_checkpoint(name: str, trust_remote_code: bool) -> ModelSpec:
         revision += f"+adapter-{adapter.digest}"
         note(f"The {adapter.config.get('peft_type')} adapter in {adapter.source} is applied to the weights of {base}.")
     extras = files.matching(base_folder, ["generation_config.json"]) + files.matching(folder, _VOCABULARIES[-2:])
-    return ModelSpec(
+    spec = ModelSpec(
         name,
         revision,
         config,
@@ -170,6 +208,18 @@ def _describe_checkpoint(name: str, trust_remote_code: bool) -> ModelSpec:
         adapter=adapter,
         extra_revision=files.digest_of(extras) if files.is_local(name) else None,
     )
+    _try_without_weights(spec)
+    return spec
+
+
+def _try_without_weights(spec: ModelSpec) -> None:
+    """Refuses what a pass on the meta device shows. That pass may fail for want of values, which shows nothing."""
+    model = spec.skeleton(torch.bfloat16).to("meta")
+    try:
+        examine(model, without_weights=True)
+    except Exception as error:
+        if isinstance(error, InputError) and isinstance(error.__cause__, ValueError | None):
+            raise
 
 
 def _read_tokenizer(name: str, folder: Path, config: Any, trust_remote_code: bool) -> tuple[Any, bool]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from accelerate import dispatch_model
+from transformers import BitsAndBytesConfig
 from transformers.utils import logging
 
 from reinstate._engine.budget import is_out_of_memory
@@ -42,6 +43,7 @@ def trained_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | s
                 use_kernels=False,  # on a GPU, transformers would fetch them from the hub
                 ignore_mismatched_sizes=True,  # they are reported below
                 output_loading_info=True,
+                **_quantization(spec, dtype),
                 **({} if config is spec.config else {"key_mapping": _TEXT_MODEL_KEYS}),
             )
     except Exception as error:  # torch, pickle, safetensors and each quantiser have their own
@@ -55,6 +57,24 @@ def trained_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | s
     if spec.adapter:
         spec.adapter.apply(model)
     return model
+
+
+def quantized(spec: ModelSpec, model: Any, device_map: DeviceMap) -> Any:
+    """A model that was built in code, loaded once more through bitsandbytes."""
+    settings = {
+        "dtype": model.dtype,
+        "device_map": device_map,
+        "use_kernels": False,
+        **_quantization(spec, model.dtype),
+    }
+    return type(model).from_pretrained(None, config=model.config, state_dict=model.state_dict(), **settings)
+
+
+def _quantization(spec: ModelSpec, dtype: torch.dtype) -> dict[str, Any]:
+    if spec.quantize == "4bit":
+        config = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype)
+        return {"quantization_config": config}
+    return {"quantization_config": BitsAndBytesConfig(load_in_8bit=True)} if spec.quantize else {}
 
 
 def _account_for_weights(name: str, report: dict[str, Any]) -> None:

@@ -127,7 +127,7 @@ def _axis(lineup: Lineup) -> Spec:
 
 
 def _tracks(runs: dict[str, RunFolder], every: pd.DataFrame, x: _Along) -> Figure | None:
-    if len(runs) < 2 or len({run.manifest.model.shape for run in runs.values()}) > 1:
+    if len(runs) < 2 or len({run.manifest.model.counts for run in runs.values()}) > 1:
         return None
     tops = list(dict.fromkeys(run.top_head for run in reversed(runs.values())))
     best = every.groupby("head", sort=False)["trs"].mean().nlargest(3).index

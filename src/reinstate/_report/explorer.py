@@ -45,7 +45,7 @@ def _projections(run: RunFolder, heads: int) -> dict[str, Any] | None:
     for phase in _PHASES:
         parts = run.vectors(document, phase)
         along = [np.einsum("slhd,lhd->lhs", part, run.directions["retrieval"], dtype=np.float64) for part in parts]
-        found[phase] = _in_bytes(np.concatenate(along, axis=2).reshape(heads, -1)[:, kept])
+        found[phase] = _in_bytes(np.concatenate(along, axis=2)[run.manifest.model.present][:, kept])
     return found | {"segments": len(position)}
 
 

@@ -50,7 +50,7 @@ def settings_as_text(manifest: Manifest) -> dict[str, str]:
 
 def _facts(run: RunFolder) -> Iterator[str]:
     manifest = run.manifest
-    yield f"{count(manifest.model.layers, 'layer')} of {count(manifest.model.heads, 'head')}"
+    yield manifest.model.outline
     if manifest.model.name == "learned" and not manifest.model.source:
         yield "trained on this very task, so no evidence about the paper's models"
     for name in manifest.names("test" if main_condition(run) == "intact" else "shuffled") if main_result(run) else ():

@@ -126,7 +126,7 @@ class RunFolder:
 
     def direction(self, head: str, phase: str = "retrieval") -> np.ndarray:
         """[head_dim]."""
-        return self.directions[phase][parse_head(head, self.manifest.model.shape)]
+        return self.directions[phase][parse_head(head, self.manifest.model.counts)]
 
     def recorded_heldout(self) -> list[str]:
         """The held-out documents whose vectors are still there: they are large, and people delete them."""

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from reinstate._run.settings import Settings
@@ -24,6 +25,7 @@ class ModelEntry(_Part):
     layers: int
     heads: int
     head_dim: int
+    heads_by_layer: list[int] | None = Field(default=None, exclude_if=lambda counts: counts is None)  # if they differ
     context: int | None = None
     frame: list[int | str]  # a base model's leading tokens, then the chat template's text before and after the message
     rope: bool = True
@@ -33,6 +35,24 @@ class ModelEntry(_Part):
     @property
     def shape(self) -> tuple[int, int]:
         return self.layers, self.heads
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """How many heads each layer has."""
+        return tuple(self.heads_by_layer or [self.heads] * self.layers)
+
+    @property
+    def present(self) -> np.ndarray:
+        """[layers, heads]: which places of a padded array hold a head. As a mask, it gives heads.parquet's order."""
+        return np.arange(self.heads) < np.array(self.counts)[:, None]
+
+    @property
+    def outline(self) -> str:
+        if self.heads_by_layer:
+            return f"{sum(self.counts)} heads in {np.count_nonzero(self.counts)} of {self.layers} layers"
+        return (
+            f"{self.layers} layer{'' if self.layers == 1 else 's'} of {self.heads} head{'' if self.heads == 1 else 's'}"
+        )
 
     @property
     def identity(self) -> str:

@@ -31,6 +31,8 @@ class Settings(BaseModel):
         description="A hub name[@revision], a folder, learned (trained on this task), planted or random:SHAPE.",
     )
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field("auto", description="The model's precision.")
+    yarn: Annotated[FiniteFloat, Field(gt=1)] | None = Field(None, description="Extend the context this much, by YaRN.")
+    quantize: Literal["4bit", "8bit"] | None = Field(None, description="4bit or 8bit weights, through bitsandbytes.")
     no_rope: bool = Field(False, description="Turn rotary position embedding off.")
     random_init: bool = Field(False, description="Give the model random weights.")
 
@@ -126,7 +128,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 # These only choose the model, the documents and the steps. A run is identified by what they lead to, and by every
 # other setting that is not an input of one step alone.
 CHOICES = (
-    "preset", "model", "dtype", "fit", "heldout", "text", "booksort", "encoding", "max_tokens", "max_words", "steps",
+    "preset", "model", "dtype", "yarn", "quantize", "fit", "heldout", "text", "booksort", "encoding", "max_tokens",
+    "max_words", "steps",
 )  # fmt: skip
 _PATHS = ("model", "fit", "heldout", "text", "booksort")
 

@@ -17,7 +17,7 @@ def forecast(plan: Plan) -> Iterator[str]:
     context = f", a context of {model.context:,} tokens" if model.context else ""
     yield (
         f"Model: {model.name}, {plan.stimuli.spec.parameters / 1e6:,.0f} million parameters in {model.dtype}, "
-        f"{model.layers} layers of {model.heads} heads{context}."
+        f"{model.outline}{context}."
     )
     for name, entry in list(manifest.documents.items())[:_DOCUMENTS_LISTED]:
         yield f"Document ({entry.role}): {name}, {entry.words:,} {entry.unit}, {entry.tokens:,} tokens."
@@ -36,9 +36,10 @@ def forecast(plan: Plan) -> Iterator[str]:
 
 
 def _memory(plan: Plan, steps: list[Step]) -> Iterator[str]:
-    spec, dtype, layers = plan.stimuli.spec, placement.DTYPES[plan.manifest.model.dtype], plan.manifest.model.layers
+    spec, dtype = plan.stimuli.spec, placement.DTYPES[plan.manifest.model.dtype]
     tokens = max(entry.tokens for entry in plan.manifest.documents.values())
-    weights, prefix = spec.parameters * dtype.itemsize, tokens * spec.prefix_numbers_per_token * dtype.itemsize
+    by_layer = [numbers * dtype.itemsize for numbers in spec.prefix_numbers(tokens)]
+    weights, prefix, layers = spec.weight_bytes(dtype), sum(by_layer), len(by_layer)
     working = budget.working_bytes(budget.working_bytes_per_token(spec.text_config, dtype))
     disk = sum(step.disk(plan.manifest) for step in steps)
     yield (
@@ -54,6 +55,10 @@ def _memory(plan: Plan, steps: list[Step]) -> Iterator[str]:
     free = f"{on_host / GIB:.1f} GiB of host memory"
     free = f"{on_gpus / GIB:.1f} GiB on GPUs and {free}" if gpus else free
     needed = _host_bytes(int(on_gpus) - weights - working, layers, prefix // layers) if gpus else weights + prefix
+    # A windowed layer's earlier values, which are half of what it does not keep, wait on the host.
+    whole = (numbers * dtype.itemsize for numbers in spec.prefix_numbers(tokens, windows=False))
+    waiting = [size // 2 for size, kept in zip(whole, by_layer, strict=True) if kept < size]
+    needed += sum(map(host.pinned_bytes, waiting) if gpus else waiting)
     amount = f"about {needed / GIB:.1f} GiB of host memory"
     if needed > on_host:
         yield f"This machine has {free} free, which is too little: the run needs {amount}."
@@ -80,7 +85,7 @@ def _work(plan: Plan, steps: list[Step]) -> Iterator[str]:
     # Steps share the reading of a document, unless they change the model.
     readings = {(name, step.reloads and step.name) for step in steps for name in manifest.names(*step.reads)}
     lengths = [manifest.documents[name].tokens for name, _ in readings]
-    per_token, per_key = 2 * stimuli.spec.parameters, 4 * model.layers * model.heads * model.head_dim
+    per_token, per_key = 2 * stimuli.spec.parameters, 4 * sum(model.counts) * model.head_dim
     operations = sum(length * (per_token + per_key * length / 2) for length in lengths)
     operations += passes * question * (per_token + per_key * max(lengths))
     yield (

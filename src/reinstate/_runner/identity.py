@@ -29,6 +29,7 @@ def model_entry(spec: ModelSpec, dtype: str, chat: bool) -> ModelEntry:
         layers=layers,
         heads=heads,
         head_dim=head_dim,
+        heads_by_layer=spec.heads_by_layer if len(set(spec.heads_by_layer)) > 1 else None,
         context=spec.context,
         frame=[*leading, str(before), str(after)],
         rope=has_rope(spec.text_config),
@@ -38,9 +39,10 @@ def model_entry(spec: ModelSpec, dtype: str, chat: bool) -> ModelEntry:
 
 def spec_of(run: RunFolder, given: Mapping[str, Any]) -> ModelSpec:
     """The very model that a run was made with. `given` may hold `trust_remote_code`, and `model` if it has moved."""
-    then = run.manifest.model
-    spec = describe(str(given.get("model") or then.source or then.name), bool(given.get("trust_remote_code")))
-    now = model_entry(spec, then.dtype, run.manifest.settings.chat)
+    then, settings = run.manifest.model, run.manifest.settings
+    name = str(given.get("model") or then.source or then.name)
+    spec = describe(name, bool(given.get("trust_remote_code")), settings.yarn, settings.quantize)
+    now = model_entry(spec, then.dtype, settings.chat)
     if now.identity != then.identity or then.extra_revision not in (None, now.extra_revision):
         raise InputError(
             f"{run.path} was made with {then.name} at {then.revision}, and {now.name} is now at {now.revision}: its "

@@ -50,7 +50,7 @@ def plan(steps: Steps, given: Mapping[str, Any], out: Path | None, earlier_notes
     wanted = checked_steps(settings.steps, [name for name, step in steps.items() if step.in_study])
     settings, device = settings.model_copy(update={"steps": wanted}), _working_device(resources)
     with collecting_notes() as notes:
-        spec = describe(settings.model, resources.trust_remote_code)
+        spec = describe(settings.model, resources.trust_remote_code, settings.yarn, settings.quantize)
         if settings.no_rope and not has_rope(spec.text_config):
             raise InputError(f"{spec.name} has no rotary position embedding to turn off. Leave out --no-rope.")
         stimuli = Stimuli(settings, spec)

@@ -1,5 +1,6 @@
 """Prepares a run's documents and checks them against the model, all before any weight loads."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import pandas as pd
 
 from reinstate._engine.rope import check_one_regime
 from reinstate._errors import InputError
+from reinstate._models.config import can_extend_by_yarn
 from reinstate._models.spec import ModelSpec
 from reinstate._notes import note
 from reinstate._prompts.fitting import cut_at_sentence, cut_to_fit, prompt_tokens
@@ -71,9 +73,16 @@ def fit_text(
             raise InputError(
                 f"{document.name} has {len(document):,} {document.unit}, which with the question do not fit the "
                 f"context of {spec.name}. Cut it with --max-tokens {context}, {shorten}, or choose another model."
+                f"{_yarn_hint(spec, math.ceil(needed * len(document) / len(part)))}"
             )
     check_one_regime(spec.text_config, len(prefix.ids), needed)
     return document, len(prefix.offsets)
+
+
+def _yarn_hint(spec: ModelSpec, tokens: int) -> str:
+    if not spec.context or not can_extend_by_yarn(spec.text_config):
+        return ""
+    return f" A run with --yarn {math.ceil(tokens / spec.context)} has room for more, if the model’s card allows YaRN."
 
 
 class Stimuli:
@@ -198,6 +207,9 @@ class Stimuli:
             reason = f"the limit of {self.settings.max_words:,} {whole.unit}"
         elif context and context < max_tokens:
             reason = f"the model’s context of {context:,} tokens"
+            hint = _yarn_hint(self.spec, min(max_tokens, math.ceil(context * len(whole) / len(cut)))).strip()
+            if hint and reason not in self._cuts:
+                self._reductions.insert(0, hint)
         else:
             reason = f"the limit of {max_tokens:,} tokens"
         was = f"{len(whole):,}" if whole.unit == cut.unit else f"{len(whole):,} {whole.unit}"  # it may change script

@@ -69,7 +69,7 @@ class Study(RunFolder):
         return source_of(self.settings, document)
 
     def checked_heads(self, names: Iterable[str]) -> list[str]:
-        return in_model_order(names, self.manifest.model.shape)
+        return in_model_order(names, self.manifest.model.counts)
 
     def note(self, *sentences: str) -> None:
         if new := [sentence for sentence in sentences if sentence not in self.manifest.notes]:

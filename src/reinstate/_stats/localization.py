@@ -52,19 +52,26 @@ class Localization:
     info: LocalizationInfo
 
 
-def localize(fit: Representations, heldout: Iterable[Representations], seed: int) -> Localization:
-    """Score every head. Only one held-out document is held at a time."""
+def localize(
+    fit: Representations, heldout: Iterable[Representations], seed: int, present: np.ndarray | None = None
+) -> Localization:
+    """Score every head. Only one held-out document is held at a time.
+
+    `present`, [layers, heads], says which heads exist, if not all do.
+    """
     shape = fit["retrieval"].shape[1:]
     check_representations(fit, shape)
+    present = np.ones(shape[:2], bool) if present is None else present
+    fit = _without_padding(fit, present)
     encoding, retrieval = (fit_probes(fit[phase], fit["position"]) for phase in ("encoding", "retrieval"))
     documents = []
     for arrays in heldout:
-        documents.append(reduce_document(arrays, encoding, retrieval))
+        documents.append(reduce_document(_without_padding(arrays, present), encoding, retrieval))
         del arrays  # before the next one loads
     if not documents:
         raise InputError(NO_DOCUMENTS)
     thresholds = _thresholds(documents, stream(seed, "localize permutations"))
-    heads = _heads_table(documents, thresholds, shape[0], shape[1])
+    heads = _heads_table(documents, thresholds, present)
     info = LocalizationInfo(
         heads=len(heads),
         segments=[len(document.position) for document in documents],
@@ -78,7 +85,26 @@ def localize(fit: Representations, heldout: Iterable[Representations], seed: int
         },
         **dict(dominance(heads, documents, stream(seed, "localize resamples"))),
     )
-    return Localization(heads, {"encoding": encoding.direction, "retrieval": retrieval.direction}, info)
+    directions = {"encoding": encoding.direction, "retrieval": retrieval.direction}
+    by_phase = {phase: padded(each.reshape(len(heads), -1), present, 0) for phase, each in directions.items()}
+    return Localization(heads, by_phase, info)
+
+
+def padded(values: np.ndarray, present: np.ndarray, axis: int) -> np.ndarray:
+    """Turns an axis of the heads that exist into [layers, heads], with zeros for the others."""
+    shape = (*values.shape[:axis], *present.shape, *values.shape[axis + 1 :])
+    if present.all():
+        return values.reshape(shape)
+    result = np.zeros(shape, values.dtype)
+    np.moveaxis(result, (axis, axis + 1), (0, 1))[present] = np.moveaxis(values, axis, 0)
+    return result
+
+
+def _without_padding(arrays: Representations, present: np.ndarray) -> Representations:
+    """Each head that exists counts as a layer of one head."""
+    if present.all():
+        return arrays
+    return {key: array[:, present][:, :, None] if array.ndim > 2 else array for key, array in arrays.items()}
 
 
 def _thresholds(documents: list[HeldOut], rng: np.random.Generator) -> dict[str, float]:
@@ -89,7 +115,7 @@ def _thresholds(documents: list[HeldOut], rng: np.random.Generator) -> dict[str,
     return dict(zip(_TESTED, permutation_thresholds(values, orders, rank), strict=True))
 
 
-def _heads_table(documents: list[HeldOut], thresholds: dict[str, float], layers: int, heads: int) -> pd.DataFrame:
+def _heads_table(documents: list[HeldOut], thresholds: dict[str, float], present: np.ndarray) -> pd.DataFrame:
     taus = map_in_threads(_observed_tau, documents)
     tau = {key: np.mean([document[key] for document in taus], axis=0) for key in taus[0]}
     # τ is discrete: one that equals its threshold must not pass it by rounding.
@@ -99,9 +125,9 @@ def _heads_table(documents: list[HeldOut], thresholds: dict[str, float], layers:
     significant = passes["tau_enc"] & passes["tau_ret"]
     table = pd.DataFrame(
         {
-            "head": head_names(layers, heads),
-            "layer": np.repeat(np.arange(layers), heads),
-            "index": np.tile(np.arange(heads), layers),
+            "head": head_names(present.sum(axis=1).tolist()),
+            "layer": present.nonzero()[0],
+            "index": present.nonzero()[1],
             **tau,
             "significant": significant,
             "reinstates": significant & (mass >= MASS_RATIO * uniform) & passes["tau_document"],

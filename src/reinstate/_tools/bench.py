@@ -4,22 +4,24 @@ Our work is timed on its second run, when the kernels have made their plans.
 """
 
 import gc
-import inspect
 import time
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
+from transformers import DynamicCache, DynamicLayer
 
 from reinstate._api.edits import Scale, hooks_of, unit_length
 from reinstate._api.model import LanguageModel, build
 from reinstate._engine.budget import GIB, is_out_of_memory
 from reinstate._engine.hooks import Gains
+from reinstate._engine.interface import cache_argument
 from reinstate._engine.prefix import PrefixCache
 from reinstate._engine.recorders import SpanMeans, mean_values
+from reinstate._engine.recurrent import forked
 from reinstate._errors import InputError
 from reinstate._models import placement
 from reinstate._models.spec import RANDOM, describe
@@ -32,6 +34,8 @@ QUESTION_TOKENS = 170
 _SEGMENT_TOKENS = 65
 _SEGMENT_STARTS = (24, 94)
 FULL_TRIALS, _CACHED_TRIALS = 2, 12
+_REPLIES, _REPLY_TOKENS = 64, 64
+_HF_PIECES = (None, 8192, 1024, 256)  # tokens that transformers reads at once: the most that fit
 
 
 class Workload:
@@ -68,8 +72,9 @@ def measure(
         raise InputError(f"{shape} has room for a prefix of {room:,} tokens. Lower --context.")
     lm, workload = build(spec, device, dtype, False, 0), Workload(spec.config.vocab_size, context, trials)
     with progress("Timing", 3 + bool(cap), "parts", lasting=True) as advance:
-        full, hf_reading, cached = _rivals(lm, workload, advance)
+        piece, full, hf_reading, cached = _rivals(lm, workload, advance)
         ours = _ours(lm, workload)
+        limit = _operations(lm, context) / _matmul_rate(allowed[0], lm.model.dtype)
         advance(1)
         capped = _capped(lm, workload, allowed, cap, ours["margins"]) if cap else None
         advance(bool(cap))
@@ -85,6 +90,9 @@ def measure(
             "hf_cached": 1000 * cached.seconds,
             "hf_full": 1000 * full.seconds,
         },
+        "limit_ms": 1000 * limit,
+        "generated_tokens_per_second": ours["generating"],
+        "hf_piece_tokens": piece,
         "speedup": cached.seconds * trials / ours["plain"],
         "max_margin_error": float((ours["margins"][:FULL_TRIALS] - full.margins).abs().max()),
         "max_margin_error_hf_cached": float((cached.margins[:FULL_TRIALS] - full.margins).abs().max()),
@@ -97,22 +105,42 @@ def measure(
 
 
 def _rivals(lm: LanguageModel, workload: Workload, advance: Callable[[int], None]) -> tuple[Any, ...]:
-    try:
-        full = whole_prompt(lm.model, workload)
-        advance(1)
-        reading, cached = with_cache(lm.model, workload)
-        advance(1)
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise InputError(
-                "Plain transformers ran out of memory. Lower --context, or choose a smaller --shape."
-            ) from error
-        raise
-    return full, reading, cached
+    for piece in _HF_PIECES:  # a window's mask, or eager attention, needs memory quadratic in the piece
+        try:
+            found = piece, whole_prompt(lm.model, workload, piece), *with_cache(lm.model, workload, piece=piece)
+            advance(2)
+            return found
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        _start_afresh()
+    raise InputError("Plain transformers ran out of memory. Lower --context, or choose a smaller --shape.")
+
+
+def _operations(lm: LanguageModel, context: int) -> float:
+    """A trial's multiplications and additions: in the layers' weights that a token uses, and in attention."""
+    engine, config = lm._engine, lm._engine.config
+    chosen = getattr(config, "num_experts_per_tok", None) or 0
+    weights = sum(
+        weight.numel() * chosen / len(weight) if ".experts." in name else weight.numel()
+        for layer in engine.layout.layers or ()
+        for name, weight in layer.named_parameters()
+    )
+    keys = context + QUESTION_TOKENS / 2
+    attention = sum(s.heads * (s.key_dim + s.value_dim) * min(keys, s.window or keys) for s in engine.shapes)
+    return 2 * QUESTION_TOKENS * (weights + attention)
+
+
+def _matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """Operations a second, in large products of random matrices."""
+    size = 8192 if device.type == "cuda" else 512
+    _start_afresh()
+    first, second = torch.randn(2, size, size, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    return 10 * 2 * size**3 / _warm(lambda: [(first @ second).shape for _ in range(10)])[0]
 
 
 def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
-    engine, layers = lm._engine, lm.shape[0]
+    engine, layers = lm._engine, lm._engine.layout.attention_layers
     questions, labels, spans = workload.questions, workload.labels, workload.spans.tolist()
     _start_afresh()
     engine.read(workload.prefix)
@@ -121,22 +149,27 @@ def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
     peak = _peak_gib()
 
     def record() -> None:
-        recorder = SpanMeans(prefix, range(layers), workload.spans, workload.sources, workload.region)
+        recorder = SpanMeans(prefix, layers, workload.spans, workload.sources, workload.region)
         engine.run(prefix, questions, [[recorder]], labels)
         recorder.results()
-        mean_values(prefix, range(layers), workload.sources[:, 0].tolist())
+        mean_values(prefix, layers, workload.sources[:, 0].tolist())
 
     directions = unit_length(torch.randn(lm.shape, generator=torch.Generator().manual_seed(0)))
+    directions[[not shape.heads for shape in engine.shapes]] = 0
+    asked = [question[: _SEGMENT_STARTS[0]] for question in questions[:_REPLIES]]
+    engine.generate(prefix, asked, [], 2, ())
+    generating = len(asked) * _REPLY_TOKENS / timed(lambda: engine.generate(prefix, asked, [], _REPLY_TOKENS, ()))[0]
     removals = [  # one head of each layer, so the mean is that over all heads
-        hooks_of(Scale(f"L{layer}H0", directions[layer, 0]), engine.shapes, lambda _: spans) for layer in range(layers)
+        hooks_of(Scale(f"L{layer}H0", directions[layer, 0]), engine.shapes, lambda _: spans) for layer in layers
     ]
     return {
         "reading": reading,
         "plain": plain,
         "margins": margins,
         "peak_gib": peak,
+        "generating": generating,
         "recording": _warm(record)[0],
-        "sweep_per_head": timed(lambda: engine.run(prefix, questions, removals, labels))[0] / layers,
+        "sweep_per_head": timed(lambda: engine.run(prefix, questions, removals, labels))[0] / len(layers),
         "estimate": _warm(lambda: engine.differentiate(prefix, questions, Gains(directions, spans), labels))[0],
     }
 
@@ -185,35 +218,37 @@ class Timing(NamedTuple):
 
 
 @torch.no_grad()
-def whole_prompt(model: Any, workload: Workload) -> Timing:
+def whole_prompt(model: Any, workload: Workload, piece: int | None) -> Timing:
     """The quicker trial counts, since the first also warms up."""
-    runs = [
-        timed(lambda: _margin(model, workload.prefix + question, workload, use_cache=False))  # noqa: B023
-        for question in workload.questions[:FULL_TRIALS]
-    ]
+
+    def trial(question: list[int]) -> float:
+        cache = DynamicCache(config=model.config) if piece else None
+        return _margin(model, workload.prefix + question, workload, cache, piece)
+
+    runs = [timed(partial(trial, question)) for question in workload.questions[:FULL_TRIALS]]
     return Timing(min(seconds for seconds, _ in runs), torch.tensor([margin for _, margin in runs]))
 
 
 @torch.no_grad()
-def with_cache(model: Any, workload: Workload, trials: int = _CACHED_TRIALS) -> tuple[float, Timing]:
-    """Seconds to read the prefix, and trials against a cache that is cropped after each."""
-    cache = DynamicCache()
-    argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-    caching = {"use_cache": True, argument: cache}
-    reading, _ = timed(lambda: _margin(model, workload.prefix, workload, **caching))
-
-    def trial(question: list[int]) -> float:
-        margin = _margin(model, question, workload, **caching)
-        cache.crop(-len(question))
-        return margin
-
-    runs = [timed(lambda: trial(question)) for question in workload.questions[:trials]]  # noqa: B023
+def with_cache(
+    model: Any, workload: Workload, trials: int = _CACHED_TRIALS, piece: int | None = None
+) -> tuple[float, Timing]:
+    """Seconds to read the prefix, and trials against the family's own cache, which is restored off the clock."""
+    cache, runs = DynamicCache(config=model.config), []
+    reading, _ = timed(lambda: _margin(model, workload.prefix, workload, cache, piece))
+    croppable = all(type(layer) is DynamicLayer for layer in cache.layers)  # a window or a recurrent state is not
+    for question in workload.questions[:trials]:
+        runs.append(timed(partial(_margin, model, question, workload, cache if croppable else forked(cache))))
+        if croppable:
+            cache.crop(-len(question))
     margins = torch.tensor([margin for _, margin in runs])
     return reading, Timing(median(seconds for seconds, _ in runs[1:]), margins)
 
 
-def _margin(model: Any, ids: list[int], workload: Workload, **caching: Any) -> float:
-    logits = model(input_ids=torch.tensor([ids], device=model.device), logits_to_keep=1, **caching).logits[0, -1]
+def _margin(model: Any, ids: list[int], workload: Workload, cache: Any, piece: int | None = None) -> float:
+    caching = {"use_cache": cache is not None, cache_argument(model): cache}
+    for tokens in torch.tensor([ids], device=model.device).split(piece or len(ids), 1):
+        logits = model(input_ids=tokens, logits_to_keep=1, **caching).logits[0, -1]
     first, second = logits[workload.labels[0].tolist()].tolist()
     return first - second
 

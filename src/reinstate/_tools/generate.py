@@ -19,7 +19,7 @@ def generate(
     run: RunFolder, ask: str, named: Sequence[str], alphas: Sequence[float], new_tokens: int, given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """By default it edits the top head. `given` is as for `read_as_run`, with `text`, `max_tokens` and `encoding`."""
-    heads = in_model_order(named or [run.top_head], run.manifest.model.shape)
+    heads = in_model_order(named or [run.top_head], run.manifest.model.counts)
     directions, question = {head: run.direction(head) for head in heads}, Question(escaped(ask))
     whole = load_source(given["text"], encoding=given.get("encoding")) if given["text"] else run.only("test")
 

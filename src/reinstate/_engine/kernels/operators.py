@@ -1,31 +1,34 @@
 """torch's fused attention operators that return the log-sum-exp.
 
 They are private, so they live in this one file, and each is tried on a small case before it is trusted.
-All tensors here are [batch, heads, tokens, head_dim], with as many key heads as query heads.
+Unless it says otherwise, all tensors here are [batch, heads, tokens, head_dim], with as many key heads as query heads.
 """
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from reinstate._engine.kernels import plain
 from reinstate._errors import first_line
 from reinstate._notes import note
 
 Kernel = Callable[..., tuple[Tensor, ...]]
 
 _aten = torch.ops.aten
-_FLASH_LARGEST_HEAD = 256
+_LARGEST_QUICK_HEAD = 256  # flash refuses larger heads, and cuDNN is slower on them than the efficient kernel
 _CUDNN_FROM = 2048  # queries and keys; flash is quicker below
 _CUDNN_TILE = 128  # queries, and keys; with a ragged last tile of keys, cuDNN masks every tile
 _CUDNN_STEP = 512  # cuDNN builds a plan for each new shape, so lengths are rounded up to this
 
 
 def _cpu(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, ...]:
-    return _aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, causal, scale=scale)
+    padded = pad(v, (0, q.shape[-1] - v.shape[-1])) if v.shape != k.shape else v  # it takes heads of one size only
+    output, lse = _aten._scaled_dot_product_flash_attention_for_cpu(q, k, padded, 0.0, causal, scale=scale)
+    return output[..., : v.shape[-1]], lse
 
 
 def _cpu_backward(*tensors: Tensor, scale: float, causal: bool) -> tuple[Tensor, ...]:
@@ -42,6 +45,13 @@ def _flash_backward(*tensors: Tensor, scale: float, causal: bool) -> tuple[Tenso
     return _aten._scaled_dot_product_flash_attention_backward(
         *tensors, None, None, q.shape[2], k.shape[2], 0.0, causal, unused, unused, scale=scale
     )
+
+
+def _flash_windowed(q: Tensor, k: Tensor, v: Tensor, scale: float, left: int, right: int) -> tuple[Tensor, ...]:
+    sizes = {"window_size_left": left, "window_size_right": right}
+    return _aten._flash_attention_forward(
+        q, k, v, None, None, q.shape[1], k.shape[1], 0.0, False, False, scale=scale, **sizes
+    )[:2]
 
 
 def _efficient(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, ...]:
@@ -90,26 +100,34 @@ _FORWARD: dict[str, Kernel] = {"cpu": _cpu, "cudnn": _cudnn, "flash": _flash, "e
 _BACKWARD: dict[str, Kernel] = {"cpu": _cpu_backward, "cudnn": _cudnn_backward, "flash": _flash_backward}
 
 
-def choose(like: Tensor, queries: int, keys: int, backward: bool = False) -> Kernel | None:
-    """The quickest working kernel for tensors of this device, dtype and head_dim, if there is one.
+def choose(query: Tensor, value_dim: int, queries: int, keys: int, backward: bool = False) -> Kernel | None:
+    """The quickest working kernel for this device, dtype and size of heads, if there is one.
 
     Forward: (q, k, v, scale=, causal=) -> output, lse. Backward: (gradient, q, k, v, output, lse, scale=, causal=).
     """
-    if like.device.type == "cpu":
-        names = ["cpu"]
-    elif like.device.type != "cuda":
-        names = []
-    elif like.dtype == torch.float32:
-        names = ["efficient"]
-    else:
-        names = ["cudnn", "flash", "efficient"] if min(queries, keys) >= _CUDNN_FROM else ["flash", "efficient"]
-    kernels = _BACKWARD if backward else _FORWARD
-    for name in names:
-        if name == "flash" and like.shape[-1] > _FLASH_LARGEST_HEAD:
-            continue
-        if name in kernels and _works(name, backward, like.device, like.dtype, like.shape[-1]):
-            return kernels[name]
+    key_dim = query.shape[-1]
+    on_gpu = query.device.type == "cuda"
+    quick = on_gpu and query.dtype != torch.float32 and key_dim <= _LARGEST_QUICK_HEAD
+    suitable = {
+        "cpu": query.device.type == "cpu" and (value_dim == key_dim or (value_dim < key_dim and not backward)),
+        "cudnn": quick and min(queries, keys) >= _CUDNN_FROM,
+        "flash": quick and value_dim == key_dim,
+        "efficient": on_gpu,
+    }
+    for name, kernel in (_BACKWARD if backward else _FORWARD).items():
+        if suitable[name] and _works(name, backward, query.device, query.dtype, key_dim, value_dim):
+            return kernel
     return None
+
+
+def choose_windowed(query: Tensor) -> Kernel | None:
+    """(q, k, v, scale, left, right) -> output, lse, for a sliding window, if there is a working kernel.
+
+    Its tensors are [batch, tokens, heads, head_dim], but for the lse, and keys may have fewer heads. With the last
+    query aligned to the last key, each query sees from `left` keys before its own to `right` keys after.
+    """
+    suitable = query.is_cuda and query.dtype != torch.float32 and query.shape[-1] <= _LARGEST_QUICK_HEAD
+    return _flash_windowed if suitable and _window_works(query.device, query.dtype, query.shape[-1]) else None
 
 
 def quickest_keys(kernel: Kernel, keys: int) -> int:
@@ -122,46 +140,71 @@ def fused_merge(device: torch.device, dtype: torch.dtype) -> Kernel | None:
     """(output, lse, output, lse) -> output, lse: the fused join of two results, if it works on this device."""
     if device.type != "cuda" or dtype == torch.float32:
         return None
-    generator = torch.Generator().manual_seed(0)
-    outputs = torch.randn(2, 2, 4, 3, 5, 128, generator=generator).to(device, dtype).permute(0, 3, 4, 1, 2, 5)
-    lses = torch.randn(2, 3, 5, 2, 4, generator=generator).to(device)
-    try:
-        from reinstate._engine.kernels.merge import merge_states
 
-        output, lse = merge_states(outputs[0], lses[0], outputs[1].contiguous(), lses[1])
-        expected = (outputs * lses.softmax(0)[..., None]).sum(0)
-        if torch.allclose(output.float(), expected, 0.01, 0.01) and torch.allclose(lse, lses.logsumexp(0), 0, 1e-4):
-            return merge_states
-        reason = "its result is wrong"
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as failure:  # Triton may be missing, or lack a C compiler
-        reason = first_line(failure)
-    note(f"The Triton attention kernel cannot be used ({reason}). A slower one takes over.")
-    return None
+    def merge(*given: Tensor) -> tuple[Tensor, ...]:
+        from reinstate._engine.kernels.merge import merge_states  # Triton may be missing, or lack a C compiler
+
+        return merge_states(*given)
+
+    def error() -> float:
+        generator = torch.Generator().manual_seed(0)
+        outputs = torch.randn(2, 2, 4, 3, 5, 128, generator=generator).to(device, dtype).permute(0, 3, 4, 1, 2, 5)
+        lses = torch.randn(2, 3, 5, 2, 4, generator=generator).to(device)
+        found = merge(outputs[0], lses[0], outputs[1].contiguous(), lses[1])
+        return _relative_error(found, ((outputs * lses.softmax(0)[..., None]).sum(0), lses.logsumexp(0)))
+
+    return merge if _passes("Triton", error, 1e-2) else None
 
 
 @functools.cache
-def _works(name: str, backward: bool, device: torch.device, dtype: torch.dtype, head_dim: int) -> bool:
+def _works(name: str, backward: bool, device: torch.device, dtype: torch.dtype, *dims: int) -> bool:
+    def error() -> float:
+        return max(_error(name, backward, device, dtype, dims, causal) for causal in (False, True))
+
+    return _passes(name, error, 1e-3 if dtype == torch.float32 else 5e-2)
+
+
+@functools.cache
+def _window_works(device: torch.device, dtype: torch.dtype, head_dim: int) -> bool:
+    def error(keys: int, left: int, right: int) -> float:
+        generator, queries, scale = torch.Generator().manual_seed(0), 72, head_dim**-0.5
+        q = torch.randn(3, queries, 4, head_dim, generator=generator).to(device, dtype)
+        k, v = torch.randn(2, 1, keys, 2, head_dim, generator=generator).to(device, dtype)
+        block = plain.KVBlock(k, v, keys - queries + right)
+        output, lse = plain.attend(q.unflatten(2, (2, 2)), block, plain.AttentionSpec(scale, left + right + 1))
+        found = _flash_windowed(q, k.expand(3, -1, -1, -1), v.expand(3, -1, -1, -1), scale, left, right)
+        return _relative_error(found, (output.flatten(2, 3), lse.flatten(2).mT))
+
+    return _passes("windowed", lambda: max(error(72, 9, 0), error(80, 8, 72), error(72, 0, 72)), 2e-2)
+
+
+def _passes(name: str, error: Callable[[], float], tolerance: float) -> bool:
     try:
-        error = max(_error(name, backward, device, dtype, head_dim, causal) for causal in (False, True))
-        if error < (1e-3 if dtype == torch.float32 else 5e-2):
+        if (found := error()) < tolerance:
             return True
-        reason = f"its result is off by {error:.2g}"
+        reason = f"its result is off by {found:.2g}"
     except torch.OutOfMemoryError:
         raise
-    except (RuntimeError, AttributeError, TypeError, ValueError) as failure:
+    except Exception as failure:  # a private operator may change in any way
         reason = first_line(failure)
     note(f"The {name} attention kernel cannot be used ({reason}). A slower one takes over.")
     return False
 
 
-def _error(name: str, backward: bool, device: torch.device, dtype: torch.dtype, head_dim: int, causal: bool) -> float:
+def _relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    pairs = ((a.cpu().float(), b.cpu().float()) for a, b in zip(found, expected, strict=True))
+    return float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).nan_to_num(nan=torch.inf).max())
+
+
+def _error(
+    name: str, backward: bool, device: torch.device, dtype: torch.dtype, dims: Sequence[int], causal: bool
+) -> float:
     """The kernel's largest relative error against autograd on the textbook formula."""
     generator = torch.Generator().manual_seed(0)
-    queries, keys, scale = 72, 72 if causal else 100, head_dim**-0.5
+    queries, keys, scale = 72, 72 if causal else 100, dims[0] ** -0.5
     with torch.inference_mode(False), torch.enable_grad():
-        given = [torch.randn(1, 2, n, head_dim, generator=generator).to(dtype) for n in (queries, queries, keys, keys)]
+        sizes = [(queries, dims[1]), (queries, dims[0]), (keys, dims[0]), (keys, dims[1])]  # the gradient, q, k and v
+        given = [torch.randn(1, 2, *size, generator=generator).to(dtype) for size in sizes]
         q, k, v = (tensor.float().clone().requires_grad_() for tensor in given[1:])
         scores = q @ k.mT * scale
         if causal:
@@ -172,5 +215,4 @@ def _error(name: str, backward: bool, device: torch.device, dtype: torch.dtype, 
         inputs = [*given, output.to(dtype), lse] if backward else given[1:]
         kernel = (_BACKWARD if backward else _FORWARD)[name]
         found = kernel(*(tensor.detach().to(device) for tensor in inputs), scale=scale, causal=causal)
-        errors = [(a.cpu().float() - b).norm() / b.norm() for a, b in zip(found, expected, strict=True)]
-        return float(torch.stack(errors).nan_to_num(nan=torch.inf).max())
+        return _relative_error(found, expected)

@@ -1,16 +1,17 @@
-"""Attention in plain torch, a tile at a time: the kernels' reference, and the path for windows and soft caps.
+"""Attention in plain torch, a tile at a time: the kernels' reference, and the path for whatever they cannot do.
 
 Shapes: B questions, L query tokens, K keys, H key/value heads, G query heads to each, D head_dim.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 MASKED = -1e30  # finite, so that a query that sees no key gives weight 0 and not NaN
+_UNLIMITED = 2**40
 _TILE_QUERIES = 256
 _TILE_SCORES = 2**24
 
@@ -23,14 +24,22 @@ class AttentionSpec:
     window: int | None = None
     softcap: float | None = None
     sinks: Tensor | None = None  # [H * G] logits that take attention and return nothing
+    chunked: bool = False  # the window does not slide: a query sees back to the last multiple of its size
+    start: int = 0  # the position of the first query, on which only chunks depend
 
     def cap(self, products: Tensor) -> Tensor:
         scores = products * self.scale
         return scores if self.softcap is None else torch.tanh(scores / self.softcap) * self.softcap
 
-    def sees(self, lag: Tensor) -> Tensor:
-        """Whether a query attends to the key that stands `lag` tokens before it."""
-        return lag >= 0 if self.window is None else (lag >= 0) & (lag < self.window)
+    def reach(self, position: Any) -> Any:
+        """How many tokens before itself the query at this position sees, or these queries."""
+        if self.window is None:
+            return _UNLIMITED
+        return position % self.window if self.chunked else self.window - 1
+
+    def sees(self, position: Tensor, lag: Tensor) -> Tensor:
+        """Whether the query at a position attends to the key that stands `lag` tokens before it."""
+        return (lag >= 0) & (lag <= self.reach(position))
 
 
 class KVBlock(NamedTuple):
@@ -89,12 +98,12 @@ def _tiles(query: Tensor, block: KVBlock, spec: AttentionSpec) -> Iterator[tuple
     for top in range(0, length, _TILE_QUERIES):
         rows = slice(top, min(length, top + _TILE_QUERIES))
         queries = query[:, rows].float()
-        positions = torch.arange(rows.start, rows.stop, device=query.device) + block.offset
-        first = 0 if spec.window is None else max(0, block.offset + top - spec.window + 1)
+        numbers = torch.arange(rows.start, rows.stop, device=query.device)[:, None]
+        first = max(0, block.offset + top - spec.reach(spec.start + top))
         last = min(block.keys.shape[1], block.offset + rows.stop)
         width = max(64, _TILE_SCORES // queries[..., 0].numel())
         for left in range(first, last, width):
             columns = slice(left, min(last, left + width))
             scores = spec.cap(torch.einsum("blhgd,bkhd->blhgk", queries, block.keys[:, columns].float()))
-            lag = positions[:, None] - torch.arange(columns.start, columns.stop, device=query.device)
-            yield rows, columns, scores, spec.sees(lag)[:, None, None, :]
+            lag = numbers + block.offset - torch.arange(columns.start, columns.stop, device=query.device)
+            yield rows, columns, scores, spec.sees(spec.start + numbers, lag)[:, None, None, :]

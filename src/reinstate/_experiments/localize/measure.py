@@ -20,7 +20,7 @@ def localize(study: Study) -> None:
     if not study.has("heads.parquet", "directions.safetensors", "localization.json"):
         record(study, names)
         vectors = (study.tensors(f"representations/{name}") for name in names)  # one at a time: each may be gigabytes
-        found = localization.localize(next(vectors), vectors, study.settings.seed)
+        found = localization.localize(next(vectors), vectors, study.settings.seed, study.manifest.model.present)
         study.write_tensors("directions", found.directions)
         study.write_json("localization", found.info)
         study.write_table("heads", found.heads)
@@ -29,7 +29,7 @@ def localize(study: Study) -> None:
 
 def record(study: Study, names: Iterable[str]) -> None:
     """Writes the representations of those of these documents that have none."""
-    arguments = {"wording": study.wording, "layers": study.manifest.model.layers}
+    arguments = {"wording": study.wording, "present": study.manifest.model.present}
     jobs = {
         Job("record", study.source(study.document(name)), _record, trials_on(study, name), arguments, 1.2): name
         for name in names
@@ -77,14 +77,14 @@ def _segments_of(study: Study, name: str) -> pd.DataFrame:
     )
 
 
-def _record(memory: Memory, trials: pd.DataFrame, wording: Wording, layers: int) -> Arrays:
+def _record(memory: Memory, trials: pd.DataFrame, wording: Wording, present: np.ndarray) -> Arrays:
     questions = questions_of(trials, memory.document, wording)
     recording = memory.record(questions, spans=["a", "b"])
     passages = [question.fields["a"] for question in questions]
     return {
-        "encoding": memory.values(passages).unflatten(1, (layers, -1)).numpy(),  # type: ignore[arg-type]
-        "retrieval": recording.output.unflatten(2, (layers, -1)).numpy(),
-        "retrieval_document": recording.from_document.unflatten(2, (layers, -1)).numpy(),
-        "attention_mass": recording.attention_mass.unflatten(2, (layers, -1)).numpy(),
+        "encoding": localization.padded(memory.values(passages).numpy(), present, 1),  # type: ignore[arg-type]
+        "retrieval": localization.padded(recording.output.numpy(), present, 2),
+        "retrieval_document": localization.padded(recording.from_document.numpy(), present, 2),
+        "attention_mass": localization.padded(recording.attention_mass.numpy(), present, 2),
         "uniform_mass": recording.uniform_mass.numpy(),
     }

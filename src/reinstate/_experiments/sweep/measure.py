@@ -71,7 +71,7 @@ def _estimate(study: Study, trials: pd.DataFrame) -> None:
         with study.all_of("Estimating every head", job) as [result]:
             # Removal moves α by −1, and a margin is the preference for A with the earlier segment as A, less the other.
             signs = np.where(trials["a_is_first"], -1.0, 1.0)
-            store(signs @ result["slopes"].reshape(len(trials), -1) / (len(trials) // 2))
+            store(signs @ result["slopes"][:, study.manifest.model.present] / (len(trials) // 2))
     except GradientError as error:
         note(reason := f"The sweep has no estimates, and runs heads exactly, by default all of them. {error}")
         study.note(reason)  # at once, since a resumed sweep does not come here again

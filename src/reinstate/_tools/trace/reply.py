@@ -5,7 +5,7 @@ reaches past `Memory` to the engine.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -37,16 +37,6 @@ class _Queries(Hook):
         self.views[view.layer] = replace(view, query=view.query.clone(), output=view.output.clone())
 
 
-class _Counter(Hook):
-    """Moves a progress bar once for each pass."""
-
-    def __init__(self, advance: Callable[[int], None]) -> None:
-        self.layers, self.advance = (0,), advance
-
-    def __call__(self, view: View) -> None:
-        self.advance(1)
-
-
 class Reply:
     """Row i of every result belongs to the position just before token i: the one whose logits chose it.
 
@@ -59,7 +49,7 @@ class Reply:
         reading = memory._reading
         engine, prefix, asked = reading.engine, reading.cache, reading.encode(question)[0].ids
         with progress("Answering", max_new_tokens, "tokens") as advance:
-            self.ids = engine.generate(prefix, asked, [_Counter(advance)], max_new_tokens, reading.stop_tokens())
+            [self.ids] = engine.generate(prefix, [asked], [], max_new_tokens, reading.stop_tokens(), advance)
         self.pieces = pieces_of(self.ids, reading.prefix.prompter.encoder.tokenizer)
         self._heads, self._document = reading.heads(heads), reading.prefix.document_span
         self._asked, self._start, self._head_dim = len(asked), prefix.length, padded_shape(engine.shapes)[2]

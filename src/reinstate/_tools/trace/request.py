@@ -51,7 +51,7 @@ def checked_texts(quotes: Sequence[str], question: str | None) -> tuple[list[str
 
 def chosen_heads(run: RunFolder, named: Sequence[str] = ()) -> tuple[list[str], list[str]]:
     """The heads, highest TRS first, and any warning about them. By default, those that reinstate."""
-    heads = list(dict.fromkeys(head_name(*parse_head(name, run.manifest.model.shape)) for name in named))
+    heads = list(dict.fromkeys(head_name(*parse_head(name, run.manifest.model.counts)) for name in named))
     if not run.has("heads.parquet"):
         if not heads:
             raise InputError(

@@ -1,0 +1,62 @@
+"""The cache that the model itself is given. It holds recurrent and convolution states, and no keys or values.
+
+Attention layers store nothing in it, since the engine keeps their prefix. It still reports the true length, from which
+some families work out a token's position.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+from transformers.cache_utils import LinearAttentionCacheLayerMixin
+
+
+class RecurrentCache(DynamicCache):
+    length = 0  # tokens that have been read
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        return keys, values
+
+    def update_recurrent_state(self, state: Tensor, layer_idx: int, state_idx: int = 0, **others: Any) -> Tensor:
+        states = self.layers[layer_idx].recurrent_states
+        if states[state_idx] is not None:  # transformers would overwrite it, and the backward pass still needs it
+            states[state_idx] = torch.empty_like(states[state_idx])
+        return super().update_recurrent_state(state, layer_idx, state_idx, **others)
+
+    def get_seq_length(self, layer_idx: int = 0) -> int:
+        return self.length
+
+    def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[int, int]:
+        return self.length + query_length, 0
+
+    def states(self, layer_idx: int, kinds: Sequence[str] = ("conv_states", "recurrent_states")) -> list[Tensor]:
+        layer = self.layers[layer_idx]
+        return [state for kind in kinds for state in getattr(layer, kind, {}).values() if state is not None]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(state.nbytes for layer in range(len(self.layers)) for state in self.states(layer))
+
+
+def forked(cache: Any, rows: int = 1) -> Any:
+    """A copy of one sequence's cache that `rows` sequences can continue, while the original stays as it is."""
+    fork = copy.copy(cache)
+    fork.layers = [copy.copy(layer) for layer in cache.layers]
+    for layer in filter(_is_recurrent, fork.layers):
+        for name, held in vars(layer).items():
+            vars(layer)[name] = held.clone() if isinstance(held, Tensor) and not held.ndim else _repeated(held, rows)
+    return fork
+
+
+def _repeated(held: Any, rows: int) -> Any:
+    """A layer keeps its states in dicts. Its other tensors, keys and values, are never written in place."""
+    if not isinstance(held, dict):
+        return held
+    return {key: torch.cat([each] * rows) if isinstance(each, Tensor) else each for key, each in held.items()}
+
+
+def _is_recurrent(layer: Any) -> bool:
+    return isinstance(layer, LinearAttentionCacheLayerMixin)
