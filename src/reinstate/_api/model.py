@@ -48,7 +48,7 @@ class LanguageModel:
     @torch_defaults()
     def __init__(self, model: Any, tokenizer: Any) -> None:
         inner = _unwrapped(model)
-        refuse_unsuitable(type(inner).__name__, inner.config)
+        refuse_unsuitable(type(inner).__name__, inner.config, loaded=True)
         sample = Encoder(tokenizer).encode([_CHECK_TEXT]).ids
         self.model, self.tokenizer = model, tokenizer
         self._engine = Engine(inner)

@@ -84,7 +84,8 @@ def auto_class(config: Any) -> Any:
     return AutoModelForCausalLM if getattr(config, "auto_map", None) else None
 
 
-def refuse_unsuitable(name: str, config: Any) -> None:
+def refuse_unsuitable(name: str, config: Any, loaded: bool = False) -> None:
+    """A model that is already `loaded` may be of a class that transformers would not choose for its config."""
     text = config.get_text_config()
     architectures = getattr(config, "architectures", None) or []
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
@@ -92,7 +93,8 @@ def refuse_unsuitable(name: str, config: Any) -> None:
         raise unsupported(name, "it is an encoder-decoder model")
     if masked:
         raise unsupported(name, "it is an encoder-only model")
-    if auto_class(config) is None:
+    builder = auto_class(config)
+    if builder is None and not loaded:
         raise unsupported(name, f"it is no causal language model ({', '.join(architectures) or config.model_type})")
     kinds = set(layer_kinds(text))
     if getattr(text, "index_topk", None) or any("sparse_attention" in kind or "indexed" in kind for kind in kinds):
@@ -103,7 +105,7 @@ def refuse_unsuitable(name: str, config: Any) -> None:
         raise unsupported(name, f"it is a recurrent model ({config.model_type}), and has no attention heads")
     if hasattr(text, "mamba_dt_rank"):
         raise unsupported(name, RESTARTS)
-    mapping = auto_class(config)._model_mapping
+    mapping = builder._model_mapping if builder else {}
     if type(config) in mapping and not mapping[type(config)]._can_set_attn_implementation():
         raise unsupported(name, f"its family, {config.model_type}, does not follow transformers' attention interface")
 

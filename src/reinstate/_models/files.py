@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+from huggingface_hub.utils import disable_progress_bars
 
 from reinstate._atomic import write_atomically
 from reinstate._cache import cache_folder
@@ -151,7 +152,8 @@ def _cached(name: str) -> Path | None:
     has_template = look_up("chat_template.jinja") or (settings.is_file() and "chat_template" in read_json(settings))
     if not (has_template and all(map(look_up, ("tokenizer_config.json", "tokenizer.json", "generation_config.json")))):
         try:
-            _download(pinned(name, folder), _SMALL_FILES)  # needs no network once the hub has listed this commit
+            with disable_progress_bars():
+                _download(pinned(name, folder), _SMALL_FILES)  # needs no network once the hub has listed this commit
         except InputError as error:
             if "chat_template" in str(error.__cause__):
                 raise
