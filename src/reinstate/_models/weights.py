@@ -74,7 +74,10 @@ def _quantization(spec: ModelSpec, dtype: torch.dtype) -> dict[str, Any]:
     if spec.quantize == "4bit":
         config = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype)
         return {"quantization_config": config}
-    return {"quantization_config": BitsAndBytesConfig(load_in_8bit=True)} if spec.quantize else {}
+    if spec.quantize == "8bit":
+        logging.get_logger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)  # it logs every cast to fp16
+        return {"quantization_config": BitsAndBytesConfig(load_in_8bit=True)}
+    return {}
 
 
 def _account_for_weights(name: str, report: dict[str, Any]) -> None:
