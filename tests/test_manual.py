@@ -33,7 +33,13 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.setattr("reinstate._report.write_report", lambda *_: None)  # slow, and tested on its own
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_readmes_example_edits_a_head_that_matters():
+    names = {}
+    exec(blocks(PAGES[0], "python")[0], names)
+    assert reinstate.score(names["after"], baseline=names["before"]).loc["accuracy", "high"] < 0
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_snippets_run(page, monkeypatch, planted):
     monkeypatch.setattr(reinstate, "load", lambda *_, **__: planted, raising=False)
     names = {}
