@@ -43,7 +43,7 @@ def conclude(run: "RunFolder", report: bool = False) -> None:
     """Prints all findings and notes, and the steps that are left."""
     from reinstate._experiments.summary import findings, missing_steps
 
-    _print_findings(run, findings(run), run.manifest.notes)
+    _print_findings(run, findings(run))
     if missing := missing_steps(run):
         print("\nSteps that have not run")
         for description, command in missing.items():
@@ -52,23 +52,22 @@ def conclude(run: "RunFolder", report: bool = False) -> None:
 
 
 def conclude_addition(run: "RunFolder", asked: Collection[str], before: "Manifest") -> None:
-    """Prints only the findings of the steps that were asked for, then of those that ran along, and any new notes."""
+    """Prints only the findings of the steps that were asked for, then of those that ran along, and the notes."""
     from reinstate._experiments.summary import findings
 
     along = set() if before.begun is None else set(run.manifest.begun or ()) - set(before.begun)
     added = [finding for finding in findings(run) if finding.step in {*asked, *along}]
-    notes = [note for note in run.manifest.notes if note not in before.notes]
-    _print_findings(run, sorted(added, key=lambda finding: finding.step not in asked), notes)
+    _print_findings(run, sorted(added, key=lambda finding: finding.step not in asked))
     _point_to_report(run)
 
 
-def _print_findings(run: "RunFolder", findings: Sequence["Finding"], notes: Sequence[str]) -> None:
+def _print_findings(run: "RunFolder", findings: Sequence["Finding"]) -> None:
     print(run.manifest.model.name)
     for finding in findings:
         if finding.verdict != "not_run":
             print(f"\n{finding.question}")
             paragraph(finding.text, "  ")
-    if notes:
+    if notes := run.manifest.notes:
         print("\nNotes")
         for note in notes:
             paragraph(note, "  ")
