@@ -5,6 +5,8 @@ import json
 import os
 import socket
 import string
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import httpx
@@ -22,6 +24,7 @@ from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 import reinstate
 from reinstate._models import files
 from reinstate._models.spec import describe
+from reinstate._models.weights import _import_bitsandbytes
 from reinstate._notes import collecting_notes
 
 
@@ -291,6 +294,7 @@ def test_yarn_extends_the_context_as_transformers_own_setting_does(tmp_path):
 @pytest.mark.filterwarnings("ignore:MatMul8bitLt")
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
 def test_quantised_weights_answer_as_they_do_in_transformers(bits, tmp_path):
+    _import_bitsandbytes()
     pytest.importorskip("bitsandbytes")
     lm = reinstate.load(
         saved(tmp_path, tiny_model("llama", hidden_size=64, intermediate_size=64)), device="cpu", quantize=bits
@@ -299,6 +303,20 @@ def test_quantised_weights_answer_as_they_do_in_transformers(bits, tmp_path):
     lm.model.set_attn_implementation("eager")
     assert gap(lm, lm.model) < (0.1 if bits == "4bit" else 0.3)  # bitsandbytes rounds the activations too
     assert reinstate.load("random:tiny", device="cpu", quantize=bits).model.is_quantized
+
+
+def test_importing_bitsandbytes_fetches_no_kernel(tmp_path):
+    _import_bitsandbytes()
+    if not pytest.importorskip("bitsandbytes").functional.has_avx512bf16():
+        pytest.skip("bitsandbytes wants no kernel on this CPU")
+    code = """
+import os, sys, kernels, reinstate
+kernels.get_kernel = lambda *_, **__: os._exit(3)
+reinstate.load(sys.argv[1], device="cpu", quantize="4bit")
+assert sys.modules["kernels"] is kernels
+"""
+    folder = saved(tmp_path, tiny_model("llama", hidden_size=64, intermediate_size=64))
+    assert subprocess.run([sys.executable, "-c", code, folder]).returncode == 0
 
 
 @pytest.mark.parametrize(

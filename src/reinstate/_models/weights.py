@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,6 +34,8 @@ def trained_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | s
         return _dispatched(model, device_map)
     config, folder = spec.buildable_config, spec.fetch()
     assert folder is not None
+    if spec.quantized or spec.adapter:  # peft imports it too
+        _import_bitsandbytes()
     try:
         with _without_adapter(folder) as base, _quietly():
             model, report = auto_class(config).from_pretrained(
@@ -61,6 +65,7 @@ def trained_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | s
 
 def quantized(spec: ModelSpec, model: Any, device_map: DeviceMap) -> Any:
     """A model that was built in code, loaded once more through bitsandbytes."""
+    _import_bitsandbytes()
     settings = {
         "dtype": model.dtype,
         "device_map": device_map,
@@ -68,6 +73,19 @@ def quantized(spec: ModelSpec, model: Any, device_map: DeviceMap) -> Any:
         **_quantization(spec, model.dtype),
     }
     return type(model).from_pretrained(None, config=model.config, state_dict=model.state_dict(), **settings)
+
+
+def _import_bitsandbytes() -> None:
+    """On some CPUs its import fetches and runs a kernel from the hub, unless the package `kernels` seems absent."""
+    logging.get_logger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would advise installing that
+    kernels, sys.modules["kernels"] = sys.modules.get("kernels"), None  # type: ignore[assignment]
+    try:
+        with suppress(ImportError):
+            import_module("bitsandbytes")
+    finally:
+        del sys.modules["kernels"]
+        if kernels:
+            sys.modules["kernels"] = kernels
 
 
 def _quantization(spec: ModelSpec, dtype: torch.dtype) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from reinstate._tables import read_booksort
 from reinstate._text import Document, load_source, shared_fraction
 
 _FEWEST_SEGMENTS = 8
+_USUAL_YARN = 4  # as Qwen2.5's card recommends; we suggest no more
 _SHARED_REFUSED, _SHARED_NOTED = 0.3, 0.05  # of the shorter of two documents
 _UNSHUFFLED = ("nouns:", "hansard:")  # as in the paper; any other text may be a story, whose topics drift with time
 
@@ -82,7 +83,8 @@ def fit_text(
 def _yarn_hint(spec: ModelSpec, tokens: int) -> str:
     if not spec.context or not can_extend_by_yarn(spec.text_config):
         return ""
-    return f" A run with --yarn {math.ceil(tokens / spec.context)} has room for more, if the model’s card allows YaRN."
+    factor = min(math.ceil(tokens / spec.context), _USUAL_YARN)
+    return f" A run with --yarn {factor} has room for more, if the model’s card allows YaRN."
 
 
 class Stimuli:
