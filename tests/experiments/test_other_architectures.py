@@ -19,6 +19,7 @@ def test_every_step_and_tool_runs_on_the_heads_that_exist(family, layers, absent
     sizes = {"max_words": 250, "segment_words": 8, "segments": 10, "pairs": 4, "heldout": ["story:tram"]}
     run = reinstate.run_study(out, model=model, device="cpu", steps=["all"], controls=True, **sizes)
     assert all(run.summary["steps"].values())
+    assert any("no attention heads" in note for note in run.manifest["notes"]) == (family == "lfm2")
     heads, lm = run.table("heads"), reinstate.load(model, device="cpu")
     assert heads["head"].tolist() == lm.heads == [f"L{layer}H{head}" for layer in layers for head in range(4)]
     assert heads["layer"].unique().tolist() == list(layers)

@@ -15,7 +15,7 @@ from reinstate._engine.rope import has_rope
 from reinstate._errors import InputError
 from reinstate._models import placement
 from reinstate._models.spec import ModelSpec, describe
-from reinstate._notes import collecting_notes
+from reinstate._notes import collecting_notes, note
 from reinstate._prompts.frame import template_note
 from reinstate._run.folder import RunFolder
 from reinstate._run.manifest import Manifest
@@ -53,6 +53,8 @@ def plan(steps: Steps, given: Mapping[str, Any], out: Path | None, earlier_notes
         spec = describe(settings.model, resources.trust_remote_code, settings.yarn, settings.quantize)
         if settings.no_rope and not has_rope(spec.text_config):
             raise InputError(f"{spec.name} has no rotary position embedding to turn off. Leave out --no-rope.")
+        if not all(spec.heads_by_layer):
+            note("Some layers have no attention heads. A recurrent one may keep time where no head shows it.")
         stimuli = Stimuli(settings, spec)
         stimuli.prepare([step for step in schedule(steps, wanted) if not step.follows], "pairs" in given)
     folder = RunFolder(out or _default_folder(settings))
