@@ -36,23 +36,9 @@ def test_every_step_and_tool_runs_on_the_heads_that_exist(family, layers, absent
     assert abs(np.linalg.svd(fitted - fitted.mean(0))[2][0] @ run.direction(lm.heads[1], "encoding")) > 0.999
 
     assert f"no head {absent}" in refusal("intervene", out, "--head", absent)
-    succeed(
-        "trace",
-        out,
-        "--text",
-        "story:tram",
-        "--max-tokens",
-        400,
-        "--out",
-        tmp_path / "trace",
-        "--ask",
-        "Who came?",
-        "--head",
-        lm.heads[0],
-        "--max-new-tokens",
-        3,
-    )
-    succeed("generate", out, "--ask", "Who came?", "--head", lm.heads[0], "--max-new-tokens", 3)
+    asking = ("--ask", "Who came?", "--head", lm.heads[0], "--max-new-tokens", 3)
+    succeed("trace", out, "--text", "story:tram", "--max-tokens", 400, "--out", tmp_path / "trace", *asking)
+    succeed("generate", out, *asking)
 
 
 def test_a_cut_suggests_yarn_which_is_part_of_the_runs_identity(tmp_path):

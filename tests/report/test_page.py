@@ -66,6 +66,10 @@ def test_5120_heads_fit_in_15_megabytes_and_each_can_be_picked(browser, tmp_path
         cell(visit.page, "L79H63").click()
         assert visit.page.inner_text("#head-scores").startswith("L79H63")
         assert visit.page.locator("#head-plots circle").count() == 400
+        drawn = visit.page.locator("#figure-trs-ranked path[aria-label]").evaluate_all(
+            "all => all.map(p => p.ariaLabel)"
+        )
+        assert set(run.ranked_heads()["head"][:10]) <= set(drawn)
         rows = [row.split("\t") for row in visit.page.locator("#published tr").all_inner_texts()]
         assert rows[0][1:] == ["Published by Pink et al.", "Measured in this run"]
         assert ["Top head", "L14H21", "L20H3"] in rows

@@ -184,11 +184,14 @@ def labels(rows: pd.DataFrame, x: Spec, y: Spec, field: str, **mark: Any) -> lis
     return [layer(rows, each, x=x, y=y, text={"field": field}) for each in (text | edge, text)]
 
 
-def visible(rows: pd.DataFrame, x: str, y: str, cells: int = 110) -> pd.DataFrame:
+def visible(rows: pd.DataFrame, x: Spec, y: Spec, cells: int = 110) -> pd.DataFrame:
     """Of thousands of points, drop those that a later one of their series would cover. They only cost time."""
     if len(rows) <= 1100:
         return rows
-    place = {axis: (cells * rows[axis] / (np.ptp(rows[axis]) or 1)).round() for axis in (x, y)}
+    place = {}
+    for axis in (x, y):
+        along = np.log(rows[axis["field"]]) if axis["scale"].get("type") == "log" else rows[axis["field"]]
+        place[axis["field"]] = (cells * along / (np.ptp(along) or 1)).round()
     return rows[~pd.DataFrame(place | {"series": rows["series"]}).duplicated(keep="last")]
 
 

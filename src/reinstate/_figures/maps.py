@@ -51,7 +51,7 @@ def with_standing(heads: pd.DataFrame) -> pd.DataFrame:
 def head_points(rows: pd.DataFrame, x: Spec, y: Spec, named: str | None, looks: Looks = STANDINGS) -> list[Spec]:
     """A point for each head, larger for the few that matter most, and one head's name."""
     size = 46 if len(rows) < 100 else 28 if len(rows) < 1100 else 18
-    drawn = charts.points(charts.visible(rows, x["field"], y["field"]), x, y, looks, size=size, fillOpacity=0.85)
+    drawn = charts.points(charts.visible(rows, x, y), x, y, looks, size=size, fillOpacity=0.85)
     one = rows[rows["head"] == named]
     large = rows[(rows["head"] == named) | (rows["series"] == "Reinstates")].tail(40)
     return [drawn, charts.points(large, x, y, looks, size=80), *charts.labels(one, x, y, "head", fontWeight="bold")]
