@@ -83,6 +83,7 @@ FAMILIES = {
     | {"floor_scale": 16, "attn_scale": 0.5},
     "deepseek_v2": {"num_key_value_heads": 4, "q_lora_rank": None, "kv_lora_rank": 16, "first_k_dense_replace": 3}
     | {"qk_nope_head_dim": 8, "qk_rope_head_dim": 8, "v_head_dim": 8},
+    "laguna": {"head_dim": 8, "num_attention_heads_per_layer": [4, 6, 4], "mlp_layer_types": ["dense"] * 3},
     "stablelm": {},  # hands no keyword arguments down to its attention
     "olmo3": _ALTERNATING,
     "phi3": {},

@@ -16,19 +16,20 @@ class Eager:
     outputs: torch.Tensor  # [layers, tokens, heads, head_dim], padded with zeros
     values: torch.Tensor  # the same
     attention: torch.Tensor  # [layers, heads, tokens, tokens]
+    present: torch.Tensor  # [layers, heads]: which heads exist
 
     def mean_output(self, span):
-        return self.outputs[:, slice(*span)].mean(1).flatten(0, 1)
+        return self.outputs[:, slice(*span)].mean(1)[self.present]
 
     def mean_value(self, span):
-        return self.values[:, slice(*span)].mean(1).flatten(0, 1)
+        return self.values[:, slice(*span)].mean(1)[self.present]
 
     def profile(self, span, over):
         """[layers * heads, keys]."""
-        return self.attention[:, :, slice(*span), slice(*over)].mean(2).flatten(0, 1)
+        return self.attention[:, :, slice(*span), slice(*over)].mean(2)[self.present]
 
     def drawn_from(self, span, over):
-        values = self.values[:, slice(*over)].transpose(1, 2).flatten(0, 1)
+        values = self.values[:, slice(*over)].transpose(1, 2)[self.present]
         return torch.einsum("hk,hkd->hd", self.profile(span, over), values)
 
 
@@ -63,10 +64,14 @@ def eager(model, ids, edits=()):
     with editing(model, edits, seen):
         logits = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits[0, -8:]
     outputs, values, attention = zip(*seen.values(), strict=True)
-    size = max(output.shape[-1] for output in outputs)
-    outputs, values = ([pad(each, (0, size - each.shape[-1])) for each in kind] for kind in (outputs, values))
+    heads, size = (max(output.shape[axis] for output in outputs) for axis in (1, 2))
+    present = torch.arange(heads) < torch.tensor([[len(each)] for each in attention])
+    outputs, values = (
+        [pad(each, (0, size - each.shape[2], 0, heads - each.shape[1])) for each in kind] for kind in (outputs, values)
+    )
+    attention = [pad(each, (0, 0, 0, 0, 0, heads - len(each))) for each in attention]
     found = (logits.float().log_softmax(-1), *map(torch.stack, (outputs, values, attention)))
-    return Eager(*(tensor.float().cpu() for tensor in found))
+    return Eager(*(tensor.float().cpu() for tensor in found), present)
 
 
 def label_scores(model, prompt, edits=()):

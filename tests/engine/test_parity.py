@@ -10,7 +10,7 @@ import reinstate
 from reinstate._heads import parse_head
 
 KINDS = ["llama", "mistral", "gemma2", "gemma3n_text", "gemma4_text", "gpt_oss", "gpt2", "llama4_text", "deepseek_v2"]
-KINDS += ["qwen3_5_text", "nemotron_h", "granitemoehybrid", "lfm2", "falcon_h1"]
+KINDS += ["qwen3_5_text", "nemotron_h", "granitemoehybrid", "lfm2", "falcon_h1", "laguna"]
 DAMPED = {"qwen3_5_text", "qwen3_5", "qwen3_next", "lfm2", "deepseek_v2"}  # an edit of the usual size barely shows
 
 
@@ -66,8 +66,7 @@ def test_gradient_matches_autograd_on_the_whole_prompt(family, device):
         prompt, alphas = memory.prompt(question), torch.ones(lm.shape[:2], requires_grad=True)
         edits = [
             (layer, head, prompt.spans.values(), scaling(directions[layer, head], alphas[layer, head]))
-            for layer in range(lm.shape[0])
-            for head in range(lm.shape[1])
+            for layer, head in map(parse_head, lm.heads)
         ]
         with editing(lm.model, edits):
             logits = lm.model(input_ids=torch.tensor([prompt.input_ids], device=device), logits_to_keep=1).logits[0, -1]

@@ -113,11 +113,12 @@ def layer_kinds(config: Any) -> list[str]:
 
 def heads_by_layer(config: Any) -> list[int]:
     """How many softmax attention heads a text model's config gives each layer."""
-    layers, kinds = layer_configs(config), layer_kinds(config)
+    counts = getattr(config, "num_attention_heads_per_layer", None)
+    counts = counts or [getattr(layer, "num_attention_heads", None) or 0 for layer in layer_configs(config)]
     images_only = getattr(config, "cross_attention_layers", None) or ()
     return [
-        0 if kind in WITHOUT_ATTENTION or number in images_only else getattr(layer, "num_attention_heads", None) or 0
-        for number, (layer, kind) in enumerate(zip(layers, kinds, strict=False))
+        0 if kind in WITHOUT_ATTENTION or number in images_only else count
+        for number, (count, kind) in enumerate(zip(counts, layer_kinds(config), strict=False))
     ]
 
 
