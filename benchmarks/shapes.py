@@ -22,10 +22,8 @@ def measure(shape: str, context: int) -> dict:
     limit = bench._operations(lm, context) / bench._matmul_rate(lm.model.device, lm.model.dtype)
     found = {"shape": shape, "first_reading_s": reading, "trial_ms": 1000 * trial, "limit_ms": 1000 * limit}
     if shape.startswith("llama"):
-        asked = [question[:24] for question in bench.Workload(1000, context, REPLIES).questions]
-        engine.generate(prefix, asked, [], 2, ())
-        seconds = bench.timed(lambda: engine.generate(prefix, asked, [], REPLY_TOKENS, ()))[0]
-        found["generated_tokens_per_second"] = REPLIES * REPLY_TOKENS / seconds
+        asking = bench.Workload(1000, context, REPLIES)
+        found["generated_tokens_per_second"] = bench.generation_rate(lm, prefix, asking, REPLY_TOKENS)
     return found | {"share_of_limit": limit / trial, "peak_gib": peak}
 
 

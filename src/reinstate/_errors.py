@@ -12,3 +12,8 @@ class GradientError(InputError):
 def first_line(error: BaseException) -> str:
     """What another library's error says, for a message of one line."""
     return str(error).strip().partition("\n")[0]
+
+
+def in_one_line(error: BaseException) -> str:
+    """The same, for an error whose cause may stand in a later line."""
+    return " ".join(str(error).split())[:300]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from reinstate._errors import InputError
+from reinstate._errors import InputError, in_one_line
 from reinstate._models import files
 from reinstate._notes import note
 
@@ -81,9 +81,8 @@ class Adapter:
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # peft, torch and safetensors each have their own
-            cause = " ".join(str(error).split())[:300]
             raise InputError(
-                f"The adapter {self.source} is damaged, or does not fit its base model ({cause}). Check "
+                f"The adapter {self.source} is damaged, or does not fit its base model ({in_one_line(error)}). Check "
                 "adapter_config.json, or save it again."
             ) from error
         model.eval()

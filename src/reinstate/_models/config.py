@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from reinstate._engine.interface import unsupported
 from reinstate._engine.layout import RESTARTS, WITHOUT_ATTENTION, heads_by_layer, layer_kinds
-from reinstate._errors import InputError
+from reinstate._errors import InputError, in_one_line
 from reinstate._models import files
 from reinstate._notes import note
 
@@ -39,8 +39,7 @@ def read_config(name: str, folder: Path, trust_remote_code: bool) -> tuple[Any, 
             config = type(config).from_dict(fixed, name_or_path=str(folder))
     except Exception as error:  # configs validate themselves, and raise errors of their own
         raise InputError(
-            f"The config of {name} does not load ({' '.join(str(error).split())[:300]}). Correct it, or try a newer "
-            "transformers."
+            f"The config of {name} does not load ({in_one_line(error)}). Correct it, or try a newer transformers."
         ) from error
     return config, any(merged)
 

@@ -12,13 +12,23 @@ from reinstate._text import Document
 _SLACK = 8  # a segment's first and last words may tokenise differently in the question
 
 
+def tokens_of(
+    offsets: np.ndarray, document: Document, starts: np.ndarray, stops: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens [first, last) that hold the words [starts, stops), for many passages. offsets: [tokens, 2]."""
+    return (
+        np.searchsorted(offsets[:, 1], document.word_starts[starts], "right"),
+        np.searchsorted(offsets[:, 0], document.word_ends[stops - 1], "left"),
+    )
+
+
 def prompt_tokens(prefix: PromptPrefix, wording: Wording, segment_words: int) -> int:
     """An upper bound on the length of a prompt with any two segments of this document."""
     document = prefix.document
     assert document is not None
     words = min(segment_words, len(document))
-    first = np.searchsorted(prefix.offsets[:, 1], document.word_starts[: len(document) - words + 1], "right")
-    last = np.searchsorted(prefix.offsets[:, 0], document.word_ends[words - 1 :], "left")
+    starts = np.arange(len(document) - words + 1)
+    first, last = tokens_of(prefix.offsets, document, starts, starts + words)
     frame = len(prefix.encode(wording("x", "x")).ids)
     return len(prefix.ids) + frame + 2 * (int((last - first).max()) + _SLACK)
 

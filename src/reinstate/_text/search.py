@@ -1,5 +1,6 @@
 """Search one text for many passages, and tell whether two documents are partly the same text."""
 
+import functools
 import unicodedata
 from collections.abc import Iterator
 
@@ -42,17 +43,19 @@ def shared_fraction(first: Document, second: Document) -> float:
 
     Punctuation, letter case and accents are ignored, since editions differ in them.
     """
-    shorter, longer = sorted(map(_words, (first, second)), key=len)
-    if not shorter:
+    shorter, longer = sorted((first, second), key=lambda document: len(_words(document)))
+    if not (length := min(_RUN, len(_words(shorter)))):
         return float(first.text == second.text)
-    length = min(_RUN, len(shorter))
     starts_shared_run = np.isin(_run_hashes(shorter, length), _run_hashes(longer, length))
     return float((np.convolve(starts_shared_run, np.ones(length)) > 0).mean())
 
 
+@functools.lru_cache(maxsize=16)  # a run compares each of its documents with all the others
 def _words(document: Document) -> list[str]:
     return _WORD.findall(regex.sub(r"\p{M}", "", unicodedata.normalize("NFKD", document.text)).casefold())
 
 
-def _run_hashes(words: list[str], length: int) -> np.ndarray:
+@functools.lru_cache(maxsize=16)
+def _run_hashes(document: Document, length: int) -> np.ndarray:
+    words = _words(document)
     return np.array([hash(tuple(words[start : start + length])) for start in range(len(words) - length + 1)])

@@ -156,9 +156,7 @@ def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
 
     directions = unit_length(torch.randn(lm.shape, generator=torch.Generator().manual_seed(0)))
     directions[[not shape.heads for shape in engine.shapes]] = 0
-    asked = [question[: _SEGMENT_STARTS[0]] for question in questions[:_REPLIES]]
-    engine.generate(prefix, asked, [], 2, ())
-    generating = len(asked) * _REPLY_TOKENS / timed(lambda: engine.generate(prefix, asked, [], _REPLY_TOKENS, ()))[0]
+    generating = generation_rate(lm, prefix, workload, _REPLY_TOKENS)
     removals = [  # one head of each layer, so the mean is that over all heads
         hooks_of(Scale(f"L{layer}H0", directions[layer, 0]), engine.shapes, lambda _: spans) for layer in layers
     ]
@@ -172,6 +170,13 @@ def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
         "sweep_per_head": timed(lambda: engine.run(prefix, questions, removals, labels))[0] / len(layers),
         "estimate": _warm(lambda: engine.differentiate(prefix, questions, Gains(directions, spans), labels))[0],
     }
+
+
+def generation_rate(lm: LanguageModel, prefix: PrefixCache, workload: Workload, tokens: int) -> float:
+    """Tokens a second, in replies of this length to the questions' openings."""
+    asked = [question[: _SEGMENT_STARTS[0]] for question in workload.questions[:_REPLIES]]
+    lm._engine.generate(prefix, asked, [], 2, ())
+    return len(asked) * tokens / timed(lambda: lm._engine.generate(prefix, asked, [], tokens, ()))[0]
 
 
 def _capped(

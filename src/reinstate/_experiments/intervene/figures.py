@@ -121,7 +121,7 @@ def _by_distance(run: RunFolder, edits: list[EditResult]) -> Figure | None:
     if not rows:
         return None
     data = pd.DataFrame(rows).assign(heads=edits[0].heads)
-    looks = {"Unedited": Look(INK, "triangle-right")} | looks_for(data.loc[data["series"] != "Unedited", "series"])
+    looks = {"Unedited": _EDITS["Unedited"]} | looks_for(data.loc[data["series"] != "Unedited", "series"])
     caption = (
         f"Accuracy by pair with the temporal direction of {name_heads(edits[0].heads)} scaled by α, with 95% intervals."
     )
@@ -142,7 +142,7 @@ def _removal(edits: list[EditResult]) -> Figure | None:
     sets = pd.Series(data.groupby("heads", sort=False).ngroup() + 1)
     alike = sets.groupby(labels).transform("nunique") > 1
     labels = [f"{label} (set {k})" if same else label for label, k, same in zip(labels, sets, alike, strict=True)]
-    looks = {"The paper's edit": Look(BLUE), "Control": Look(GREY, "diamond")}
+    looks = {name: _EDITS[name] for name in ("The paper's edit", "Control")}
     drawn = data.assign(label=labels, series=[list(looks)[each != "temporal"] for each in data["direction"]])
     panels = [
         forest_panel(rows, looks, 190, 24, named=key == "delta_accuracy") for key, rows in drawn.groupby("measure")

@@ -8,13 +8,13 @@ import pandas as pd
 from reinstate._api.memory import Memory
 from reinstate._experiments.lag.results import LAGS
 from reinstate._experiments.localize.measure import mean_over_slots, record, trials_on
+from reinstate._prompts.fitting import tokens_of
 from reinstate._prompts.question import Passage
 from reinstate._prompts.sort import Wording, questions_of
 from reinstate._run.folder import Arrays
 from reinstate._runner.job import Job
 from reinstate._runner.study import Study
 from reinstate._seeds import stream
-from reinstate._text import Document
 
 _TOP, _CONTROLS = 16, 8
 _PARTS = 24
@@ -47,9 +47,9 @@ def _observe(memory: Memory, trials: pd.DataFrame, wording: Wording, heads: list
     starts = trials[["position_a", "position_b"]].to_numpy()[..., None] + LAGS * words  # [trials, slots, lags]
     inside = (starts >= 0) & (starts + words <= len(document))
     starts = starts.clip(0, len(document) - words)
-    first, last = _tokens(memory, document, starts, starts + words)
+    first, last = tokens_of(memory.token_offsets, document, starts, starts + words)
     edges = _part_edges(len(document))
-    borders = np.append(_tokens(memory, document, edges[:-1], edges[1:])[0], len(memory.token_offsets))
+    borders = np.append(tokens_of(memory.token_offsets, document, edges[:-1], edges[1:])[0], len(memory.token_offsets))
     questions, by_lag, by_part = questions_of(trials, document, wording), [], []
     for start in range(0, len(questions), _AT_ONCE):
         for row, found in enumerate(memory.attention(questions[start : start + _AT_ONCE], heads, ["a", "b"]), start):
@@ -67,14 +67,6 @@ def _observe(memory: Memory, trials: pd.DataFrame, wording: Wording, heads: list
         "by_part": np.array(by_part, dtype=np.float32),
         "values": values.unflatten(0, (len(trials), -1)).numpy(),
     }
-
-
-def _tokens(memory: Memory, document: Document, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    offsets = memory.token_offsets
-    return (
-        np.searchsorted(offsets[:, 1], document.word_starts[starts], "right"),
-        np.searchsorted(offsets[:, 0], document.word_ends[stops - 1], "left"),
-    )
 
 
 def _part_edges(words: int) -> np.ndarray:

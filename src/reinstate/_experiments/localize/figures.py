@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from reinstate._experiments.localize.results import OWN_TAU, localization, order_threshold
+from reinstate._experiments.localize.results import OWN_TAU, heads_with_order, localization, order_threshold
 from reinstate._experiments.localize.top_head import top_head_section
 from reinstate._figures import charts, maps
 from reinstate._figures.charts import WIDTH
@@ -28,9 +28,9 @@ def sections(run: RunFolder) -> Iterator[Section]:
 
 
 def _by_phase(heads: pd.DataFrame, info: LocalizationInfo) -> Figure:
-    threshold, panels = order_threshold(info), []
+    threshold, ordered, panels = order_threshold(info), heads_with_order(heads, info), []
     for phase, own in OWN_TAU.items():
-        passing = f"{(heads[own] > threshold + 1e-12).sum():,} of {count(len(heads), 'head')} pass {threshold:.2f}"
+        passing = f"{ordered[phase]:,} of {count(len(heads), 'head')} pass {threshold:.2f}"
         title = f"Order at {phase}, along its own direction"
         panels.append(maps.head_map(heads, own, title, "Kendall's τ", 1, info.top.head, passing))
     caption = (

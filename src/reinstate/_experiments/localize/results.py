@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from reinstate._figures.wording import NOT_RUN, Answer, Finding, count, name_heads, number, share, share_with_interval
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.dominance import DOMINANT_RATIO, DOMINANT_SHARE
@@ -38,6 +40,11 @@ def dominant_among_reinstating(run: RunFolder) -> bool | None:
 def order_threshold(info: LocalizationInfo) -> float:
     """One bar for both phases, so that their counts of heads can be compared."""
     return max(info.thresholds["tau_enc"], info.thresholds["tau_ret"])
+
+
+def heads_with_order(heads: pd.DataFrame, info: LocalizationInfo) -> dict[str, int]:
+    """By phase, how many heads pass that bar along the phase's own direction."""
+    return {phase: int((heads[own] > order_threshold(info) + 1e-12).sum()) for phase, own in OWN_TAU.items()}
 
 
 def summary(run: RunFolder) -> dict[str, Any]:
@@ -120,7 +127,7 @@ def _phases(run: RunFolder) -> Answer:
     if not (info := localization(run)):
         return NOT_RUN
     threshold = order_threshold(info)
-    encoding, retrieval = (run.table("heads")[list(OWN_TAU.values())] > threshold + 1e-12).sum()
+    encoding, retrieval = heads_with_order(run.table("heads"), info).values()
     text = (
         f"Along each phase's own direction, τ passes the threshold of {threshold:.2f} in {encoding:,} of "
         f"{count(info.heads, 'head')} at encoding, and in {retrieval:,} at retrieval."
