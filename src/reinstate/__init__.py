@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reinstate._api.edits import Apply, Edit, Patch, Scale, Zero
-    from reinstate._api.memory import Attention, Memory, Prompt, Recording
+    from reinstate._api.memory import Memory
     from reinstate._api.model import LanguageModel, load
+    from reinstate._api.results import Attention, Prompt, Recording
     from reinstate._api.runs import Run, document, score
     from reinstate._errors import InputError
     from reinstate._experiments.running import run_study
@@ -26,8 +27,9 @@ __all__ = [
 
 _HOMES = {
     "_api.edits": ("Apply", "Edit", "Patch", "Scale", "Zero"),
-    "_api.memory": ("Attention", "Memory", "Prompt", "Recording"),
+    "_api.memory": ("Memory",),
     "_api.model": ("LanguageModel", "load"),
+    "_api.results": ("Attention", "Prompt", "Recording"),
     "_api.runs": ("Run", "document", "score"),
     "_errors": ("InputError",),
     "_experiments.running": ("run_study",),

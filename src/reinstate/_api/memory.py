@@ -1,7 +1,6 @@
 """A document that a model has read, and all that can be asked of it. Every tensor returned is fp32, on the CPU."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch.nn.functional import pad
 
 from reinstate._api.edits import Edits, as_directions, as_list, in_question, unit_length
 from reinstate._api.reading import Continuations, Heads, Questions, Reading
+from reinstate._api.results import Attention, Prompt, Recording
 from reinstate._arguments import Index, checked
 from reinstate._engine.engine import require_finite
 from reinstate._engine.hooks import Gains
@@ -28,61 +28,6 @@ from reinstate._prompts.sort import Wording, questions_of, trials_of
 from reinstate._text import Document
 
 Spans = str | Sequence[str] | None
-
-
-@dataclass(frozen=True, eq=False)
-class Recording:
-    """Heads' means over the tokens of each span.
-
-    Attributes:
-        heads: Names along the heads axis.
-        spans: Names along the spans axis.
-        output: [questions, spans, heads, head_dim], before the output projection and after any edit: R_ret.
-        from_document: Like `output`: the part that is drawn from the document's tokens, before the head's own edit.
-        attention_mass: [questions, spans, heads], the share of attention on the span's source. NaN where the span
-            is not a `Passage`.
-        uniform_mass: [questions, spans], the share that uniform attention would give.
-    """
-
-    heads: list[str]
-    spans: list[str]
-    output: Tensor
-    from_document: Tensor
-    attention_mass: Tensor
-    uniform_mass: Tensor
-
-
-@dataclass(frozen=True, eq=False)
-class Attention:
-    """Where heads attend in the document, from one question.
-
-    Attributes:
-        weights: [rows, heads, document tokens], shares of each head's whole attention. A row is a span's mean,
-            or one token.
-        rows: Each row's span name.
-        offsets: [rows, 2], each row's [start, end) characters in its field's text.
-    """
-
-    weights: Tensor
-    rows: list[str]
-    offsets: np.ndarray
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """One question as the model sees it. Ranges are [start, end) in `input_ids`.
-
-    Attributes:
-        input_ids: The whole prompt.
-        label_ids: Each label's tokens.
-        spans: Each field's tokens in the question.
-        sources: For the fields that are passages, their tokens in the document.
-    """
-
-    input_ids: list[int]
-    label_ids: list[list[int]]
-    spans: dict[str, tuple[int, int]]
-    sources: dict[str, tuple[int, int]]
 
 
 class Memory:
