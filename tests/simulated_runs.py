@@ -28,6 +28,8 @@ def summary_of(run):
 
 
 def answers(run):
+    for finding in findings(run):  # every test of a finding also checks that it opens with one plain sentence
+        assert finding.answer.endswith(".") and ". " not in finding.answer and "95%" not in finding.answer
     return {finding.key: finding for finding in findings(run)}
 
 

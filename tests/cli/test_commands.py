@@ -84,6 +84,13 @@ def test_edits_add_up_and_named_heads_act_together(folder):
     assert unchanged["logp_a"].tolist() == pytest.approx(run.table("trials")["logp_a"].tolist(), abs=1e-4)
 
 
+def test_the_findings_of_the_named_head_come_first(folder):
+    quickly = ("--alpha", 0, "--random-directions", 0, "--no-controls")
+    for named, subject in (((), "the top head"), (("--head", "l2h3"), "L2H3"), (("--head", "L1H1"), "the top head")):
+        lines = succeed("intervene", folder, *named, *quickly).splitlines()
+        assert next(line for line in lines if line.endswith("?")) == f"Does the answer depend on {subject}?"
+
+
 def test_a_sweep_of_chosen_heads_shows_no_estimate_as_a_measurement(folder):
     succeed("sweep", folder, "--exact", "--head", "L1H1", "--pairs", 6)
     sweep = reinstate.Run(folder).table("sweep").set_index("head")

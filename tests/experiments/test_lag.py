@@ -29,8 +29,8 @@ def test_the_section_agrees_with_the_table(study):
 @pytest.mark.parametrize(
     ("top", "control", "verdicts", "phrase"),
     [
-        (as_people, flat, ("yes", "yes"), "holds at lag 2"),
-        (as_people, as_people, ("unclear", "unclear"), "does not clearly exceed"),
+        (as_people, flat, ("yes", "yes"), "and more so than other heads"),
+        (as_people, as_people, ("unclear", "unclear"), "not clearly more so"),
         (lambda lag, _: as_people(-lag, _), flat, ("yes", "no"), "opposite"),
         (lambda lag, _: 0.6 * (lag == 0) + 0.03 * (lag == 1), flat, ("unclear", "unclear"), "a token or two beside"),
         (lambda lag, _: 0.9 * (lag == 0), flat, ("no", "no"), "under a thousandth"),

@@ -32,7 +32,7 @@ def test_items_that_share_a_group_count_for_less(tmp_path):
     ("sort", "presence", "verdict", "phrase"),
     [
         ((GOOD, COIN), (EASY, EASY), "yes", "does not clearly fall."),
-        ((GOOD, COIN), (EASY, EASY - 3), "yes", "though its mean margin"),
+        ((GOOD, COIN), (EASY, EASY - 3), "yes", "The control's mean margin"),
         ((GOOD, COIN), (GOOD, COIN), "no", "Retrieval is damaged too"),
         ((GOOD, COIN), (GOOD, GOOD - 0.7), "unclear", "Ordering loses more"),
         ((GOOD, COIN, COIN), (EASY, EASY), "untested", "more than a random one"),

@@ -57,7 +57,7 @@ def _add(folder: Path, given: Given, steps: Collection[str], **request: Any) -> 
     before = run.manifest
     with resumable():
         run = add_steps(run, given, command_line(), steps, **request)
-    conclude_addition(run, steps, before)
+    conclude_addition(run, steps, before, request.get("arguments", {}).get("heads", ()))
 
 
 COMMANDS = (add, *(_adding(module.COMMAND) for module in modules("command")))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from reinstate import _report
 from reinstate._errors import InputError
+from reinstate._heads import in_model_order
 from reinstate._progress import tell
 
 if TYPE_CHECKING:
@@ -51,13 +52,18 @@ def conclude(run: "RunFolder", report: bool = False) -> None:
     _point_to_report(run, report)
 
 
-def conclude_addition(run: "RunFolder", asked: Collection[str], before: "Manifest") -> None:
-    """Prints only the findings of the steps that were asked for, then of those that ran along, and the notes."""
+def conclude_addition(run: "RunFolder", asked: Collection[str], before: "Manifest", heads: Sequence[str] = ()) -> None:
+    """Prints only the findings of the steps that were asked for, then of those that ran along, and the notes.
+
+    Findings about the `heads` that were named come first.
+    """
     from reinstate._experiments.summary import findings
 
     along = set() if before.begun is None else set(run.manifest.begun or ()) - set(before.begun)
     added = [finding for finding in findings(run) if finding.step in {*asked, *along}]
-    _print_findings(run, sorted(added, key=lambda finding: finding.step not in asked))
+    named = ",".join(in_model_order(heads, ()))
+    added.sort(key=lambda finding: (finding.step not in asked, bool(named) and finding.heads != named))
+    _print_findings(run, added)
     _point_to_report(run)
 
 
@@ -66,7 +72,8 @@ def _print_findings(run: "RunFolder", findings: Sequence["Finding"]) -> None:
     for finding in findings:
         if finding.verdict != "not_run":
             print(f"\n{finding.question}")
-            paragraph(finding.text, "  ")
+            for part in filter(None, (finding.answer, finding.evidence)):
+                paragraph(part, "  ")
     if notes := run.manifest.notes:
         print("\nNotes")
         for note in notes:

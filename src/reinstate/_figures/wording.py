@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 from reinstate._stats.intervals import CHANCE, Estimate
 
 Verdict = Literal["yes", "no", "unclear", "untested", "not_run"]
-Answer = tuple[Verdict, str]
+Answer = tuple[Verdict, str, str]  # a finding's verdict, answer and evidence
 
-NOT_RUN: Answer = ("not_run", "This step has not run.")
+NOT_RUN: Answer = ("not_run", "This step has not run.", "")
 PROMISING = 0.65  # an accuracy this high whose interval holds chance is put down to too few pairs
 _TINY = 1e-5  # a share of attention or a cosine this small is rounding error
 
@@ -19,9 +19,15 @@ class Finding(NamedTuple):
     key: str
     question: str
     verdict: Verdict
-    text: str
+    answer: str  # one plain sentence, with no interval
+    evidence: str  # the numbers behind it
     heading: str = ""  # only the main questions have one: they come first, and are the columns of a comparison
     step: str = ""  # the step that answers it; by default its experiment's first
+    heads: str = ""  # those that were edited, joined by commas
+
+    @property
+    def text(self) -> str:
+        return f"{self.answer} {self.evidence}".rstrip()
 
 
 def number(estimate: Estimate, *, signed: bool = False, level: float | None = None) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from reinstate._figures.wording import NOT_RUN, PROMISING, Answer, Finding, change, count, number
+from reinstate._figures.wording import NOT_RUN, PROMISING, Answer, Finding, Verdict, change, count, number
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import CHANCE, Estimate, Trend
 from reinstate._stats.sample import Answering, InBin, Record, Sample, correctness, pairs_of
@@ -108,8 +108,8 @@ def _ordering(run: RunFolder) -> Answer:
         return NOT_RUN
     verdict, reading = _against_chance(result.accuracy)
     where = " of the shuffled text" if main_condition(run) == "shuffled" else ""
-    text = f"Accuracy on {count(result.pairs, 'pair')}{where} is {number(result.accuracy)}, {reading}."
-    return verdict, f"{text} {how_it_answers(result)}"
+    evidence = f"Accuracy on {count(result.pairs, 'pair')} is {number(result.accuracy)}. {how_it_answers(result)}"
+    return verdict, f"The model's ordering of passages{where} is {reading}.", evidence
 
 
 def how_it_answers(result: Answering) -> str:
@@ -128,43 +128,45 @@ def _distance(run: RunFolder) -> Answer:
     if not (result := main_result(run)):
         return NOT_RUN
     subject = "On the shuffled text, accuracy" if main_condition(run) == "shuffled" else "Accuracy"
-    verdict, text = _trend(result.trend, subject)
+    verdict, answer, evidence = _trend(result.trend, subject)
     if verdict == "yes":
-        text += (
+        evidence += (
             f" Knowing where just one segment stood would give a rise too, and an accuracy of "
             f"{result.position_baseline.value:.2f}; the model differs from that by {change(result.minus_baseline)}."
         )
-    return verdict, text
+    return verdict, answer, evidence
 
 
 def _shuffling(run: RunFolder) -> Answer:
     if not (result := conditions(run).get("shuffled")):
         return NOT_RUN
-    verdict, text = _trend(result.trend, f"On the shuffled text, accuracy is {number(result.accuracy)} and")
+    verdict, answer, evidence = _trend(result.trend, "On the shuffled text, accuracy")
+    evidence += f" Over all distances it is {number(result.accuracy)}."
     intact = conditions(run).get("intact")
     if not intact or (intact.trend and intact.trend.above()):
-        return verdict, text
+        return verdict, answer, evidence
     if verdict == "yes":
-        return verdict, f"{text} The intact text showed no clear rise."
-    return "untested", f"The intact text showed no clear rise with distance that could survive. {text}"
+        return verdict, answer, f"{evidence} The intact text showed no clear rise."
+    return "untested", "The intact text showed no clear rise with distance that could survive.", f"{answer} {evidence}"
 
 
 def _no_document(run: RunFolder) -> Answer:
     if not (result := conditions(run).get("no_document")):
         return NOT_RUN
     verdict, reading = _against_chance(result.accuracy)
-    text = f"Without the text, accuracy is {number(result.accuracy)}, {reading}"
-    text += ": the model recalls it from training, or the passages give their order away." if verdict == "yes" else "."
+    if verdict == "yes":
+        reading += ": it recalls the text from training, or the passages give their order away"
+    evidence = f"Accuracy is {number(result.accuracy)}."
     if result.document_gain:
-        text += f" Reading the text changes accuracy by {change(result.document_gain)}."
-    return verdict, text
+        evidence += f" Reading the text changes it by {change(result.document_gain)}."
+    return verdict, f"Without the text, the model is {reading}.", evidence
 
 
-def _against_chance(accuracy: Estimate) -> Answer:
+def _against_chance(accuracy: Estimate) -> tuple[Verdict, str]:
     if accuracy.above(CHANCE):
         return "yes", "above chance"
     if accuracy.below(CHANCE):
-        return "no", "below chance: the model prefers the wrong order"
+        return "no", "below chance: it prefers the wrong order"
     if accuracy.negligible(CHANCE):
         return "no", "at chance"
     if accuracy.value >= PROMISING:
@@ -174,11 +176,11 @@ def _against_chance(accuracy: Estimate) -> Answer:
 
 def _trend(trend: Trend | None, subject: str) -> Answer:
     if trend is None:
-        return "untested", f"{subject} has no trend to test: there are too few pairs or distances."
+        return "untested", f"{subject} has no trend to test.", "There are too few pairs or distances."
     p = "p < 0.001" if trend.p < 0.001 else f"p = {trend.p:.3f}"
-    slope = f"{change(trend)} with each doubling, {p}"
+    slope = f"It changes by {change(trend)} with each doubling of distance, {p}."
     if trend.above():
-        return "yes", f"{subject} rises with distance: {slope}."
+        return "yes", f"{subject} rises with distance.", slope
     if trend.below():
-        return "no", f"{subject} falls with distance: {slope}."
-    return "unclear", f"{subject} shows no clear trend with distance: {slope}."
+        return "no", f"{subject} falls with distance.", slope
+    return "unclear", f"{subject} shows no clear trend with distance.", slope

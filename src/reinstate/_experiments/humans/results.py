@@ -67,4 +67,8 @@ def _answer(result: Humans | None) -> Answer:
     reasons = {"beyond the text that the model read": result.beyond_context, "that could not be used": result.unusable}
     if left_out := [f"{count(amount, 'judgment')} {why}" for why, amount in reasons.items() if amount]:
         text += f" Left out of both sides: {', and '.join(left_out)}."
-    return "yes" if difference.above() or difference.below() else "no" if difference.negligible() else "unclear", text
+    if difference.above() or difference.below():
+        return "yes", f"The model is {'more' if difference.above() else 'less'} accurate than people.", text
+    if difference.negligible():
+        return "no", "The model is about as accurate as people.", text
+    return "unclear", "These judgments cannot tell the model's accuracy from people's.", text

@@ -107,13 +107,16 @@ def summary(run: RunFolder) -> dict[str, Any]:
 
 
 def findings(run: RunFolder) -> Iterator[Finding]:
-    top = top_head(run)
-    yield Finding("removal", "Does the answer depend on the top head?", *_removal(run, top), "Depends on it")
-    yield Finding("amplification", "Does amplifying it help?", *_amplification(run, top), "Amplifying helps")
-    for heads in dict.fromkeys(edit.heads for edit in interventions(run).edits if edit.heads != top):
-        names = name_heads(heads)
-        yield Finding(f"removal:{heads}", f"Does the answer depend on {names}?", *_removal(run, heads))
-        yield Finding(f"amplification:{heads}", f"Does amplifying {names} help?", *_amplification(run, heads))
+    top = top_head(run) or ""
+    for heads in dict.fromkeys([top, *(edit.heads for edit in interventions(run).edits)]):
+        names, removed, amplified = name_heads(heads), _removal(run, heads), _amplification(run, heads)
+        if heads == top:
+            question = "Does the answer depend on the top head?"
+            yield Finding("removal", question, *removed, "Depends on it", heads=heads)
+            yield Finding("amplification", "Does amplifying it help?", *amplified, "Amplifying helps", heads=heads)
+        else:
+            yield Finding(f"removal:{heads}", f"Does the answer depend on {names}?", *removed, heads=heads)
+            yield Finding(f"amplification:{heads}", f"Does amplifying {names} help?", *amplified, heads=heads)
 
 
 def further_work(run: RunFolder) -> dict[str, str]:
@@ -129,51 +132,56 @@ def _edited(pairs: Sample, draws: Iterable[pd.DataFrame]) -> Sample:
     return pairs.assign(**scores).where(scores["margin"].notna().to_numpy())
 
 
-def _removal(run: RunFolder, heads: str | None) -> Answer:
+def _removal(run: RunFolder, heads: str) -> Answer:
     edit, unedited = find_edit(run, heads, 0), main_result(run)
     if not edit or not unedited:
         return NOT_RUN
-    effect, margin = edit.delta_accuracy, edit.delta_margin
-    text = f"Removing the temporal direction of {name_heads(edit.heads)} {_moves(edit)}."
+    effect, margin, names = edit.delta_accuracy, edit.delta_margin, name_heads(heads)
+    action, text = f"Removing the temporal direction of {names}", f"Removal {_moves(edit)}."
     if reason := why_untestable(unedited.accuracy):
-        return "untested", f"{reason}, so removal could not be tested. {text}"
+        answer = "The model is not shown to do the task, so removal could not be tested."
+        return "untested", answer, f"{reason}. {action} {_moves(edit)}."
     if effect.below():
         if not (random := find_edit(run, heads, 0, "random")):
-            return "yes", f"{text} No random direction was run as a control."
+            return "yes", f"{action} lowers accuracy.", f"{text} No random direction was run as a control."
+        text += f" {_control(random)}."
         if edit.minus_control["random"].delta_accuracy.below():
-            return "yes", f"{text} {_control(random)}."
-        return "unclear", f"{text} {_control(random)}, and the temporal direction does not clearly cost more."
+            return "yes", f"{action} lowers accuracy, and by more than removing a random one.", text
+        return "unclear", f"{action} lowers accuracy, but not clearly by more than removing a random one.", text
     if effect.above():
-        return "no", f"{text} The model does better without it."
+        return "no", f"{action} makes the model better.", text
     if margin.below():
-        return "unclear", f"{text} Accuracy does not clearly fall, but the mean margin changes by {change(margin)}."
+        answer = f"{action} makes the model less sure, but does not clearly lower its accuracy."
+        return "unclear", answer, f"{text} The mean margin changes by {change(margin)}."
     if effect.negligible():
-        return "no", f"{text} Any effect on accuracy is under {NEGLIGIBLE}."
-    return "unclear", f"{text} These pairs neither show a drop nor rule one out."
+        return "no", f"{action} leaves accuracy as it was.", f"{text} Any effect is under {NEGLIGIBLE}."
+    return "unclear", f"These pairs neither show that the answer depends on {names} nor rule it out.", text
 
 
-def _amplification(run: RunFolder, heads: str | None) -> Answer:
+def _amplification(run: RunFolder, heads: str) -> Answer:
     wanted = (heads, main_condition(run))
     best = next((each for each in interventions(run).best_alpha if (each.heads, each.condition) == wanted), None)
     if not best or not (unedited := main_result(run)):
         return NOT_RUN
     chosen = f", the best of {len(best.candidates)} on the other half of the pairs," if best.pairs_choosing else ""
-    text = f"Amplifying {name_heads(best.heads)} by α = {best.alpha:g}{chosen} {_moves(best)}."
+    action, text = f"Amplifying {name_heads(heads)}", f"Scaling by α = {best.alpha:g}{chosen} {_moves(best)}."
     if reason := why_untestable(unedited.accuracy):
-        return "untested", f"{reason}, so amplification could not be tested. {text}"
+        answer = "The model is not shown to do the task, so amplification could not be tested."
+        return "untested", answer, f"{reason}. {text}"
     if best.delta_accuracy.above():
         edit, random = find_edit(run, heads, best.alpha), find_edit(run, heads, best.alpha, "random")
         if not edit or not random:
-            return "yes", f"{text} {_nearest_control(run, best)}"
+            return "yes", f"{action} raises accuracy.", f"{text} {_nearest_control(run, best)}"
+        text += f" {_control(random)}."
         if edit.minus_control["random"].delta_accuracy.above():
-            return "yes", f"{text} {_control(random)}."
-        return "unclear", f"{text} {_control(random)}, and the temporal direction does not clearly help more."
+            return "yes", f"{action} raises accuracy, and by more than a random direction does.", text
+        return "unclear", f"{action} raises accuracy, but not clearly by more than a random direction does.", text
     if best.delta_accuracy.below():
-        return "no", f"{text} The model does worse."
-    margin = f"the mean margin changes by {change(best.delta_margin)}"
+        return "no", f"{action} makes the model worse.", text
+    text += f" The mean margin changes by {change(best.delta_margin)}."
     if best.accuracy_unedited.value > 1 - NEGLIGIBLE:
-        return "unclear", f"{text} Accuracy has little room to rise; {margin}."
-    return "unclear", f"{text} That is no clear gain; {margin}."
+        return "unclear", f"{action} gives no clear gain, but accuracy has little room to rise.", text
+    return "unclear", f"{action} gives no clear gain.", text
 
 
 def _nearest_control(run: RunFolder, best: BestAlpha) -> str:

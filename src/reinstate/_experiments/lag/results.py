@@ -101,42 +101,45 @@ def findings(run: RunFolder) -> list[Finding]:
     if not (result := lag(run)):
         return []
     mass, versus, similarity = result.mass.top, result.mass.top_minus_controls, result.similarity.top
-    verdict, reading = _reading(
-        result, mass.contiguity, mass.contiguity_at_2, versus.contiguity_at_2 if versus else None
+    effect = f"{mass.head} attends more to the source's neighbours than to passages further off"
+    verdict, answer, remark = _reading(
+        result, effect, mass.contiguity, mass.contiguity_at_2, versus.contiguity_at_2 if versus else None
     )
     text = (
-        f"On {count(result.segments, 'segment')}, the attention of {mass.head} to a passage near the source, minus "
-        f"that to a far one, is {precise(mass.contiguity)}. {reading} For {_SIMILARITY} the same "
+        f"On {count(result.segments, 'segment')}, its attention to a passage near the source, minus that to a far "
+        f"one, is {precise(mass.contiguity)}.{remark} For {_SIMILARITY} the same "
         f"difference is {precise(similarity.contiguity)}"
     )
     text += ", as any clock would give." if similarity.contiguity.above() else "."
-    contiguity = Finding("contiguity", "Does the top head also attend to the source's neighbours?", verdict, text)
-    verdict, reading = _reading(result, mass.asymmetry, mass.asymmetry_at_2, versus.asymmetry_at_2 if versus else None)
-    text = (
-        f"The attention of {mass.head} just after the source, minus that just before it and net of any steady "
-        f"gradient, is {precise(mass.asymmetry)}. {reading} "
-        f"For {_SIMILARITY} the same difference is {precise(similarity.asymmetry)}."
+    question = "Does the top head also attend to the source's neighbours?"
+    contiguity = Finding("contiguity", question, verdict, answer, text)
+    effect = f"{mass.head} attends more to what followed the source than to what came before it"
+    verdict, answer, remark = _reading(
+        result, effect, mass.asymmetry, mass.asymmetry_at_2, versus.asymmetry_at_2 if versus else None
     )
-    return [contiguity, Finding("asymmetry", "Does it favour what came next, as people do?", verdict, text)]
+    text = (
+        "Its attention just after the source, minus that just before it and net of any steady gradient, is "
+        f"{precise(mass.asymmetry)}.{remark} For {_SIMILARITY} the same difference is {precise(similarity.asymmetry)}."
+    )
+    return [contiguity, Finding("asymmetry", "Does it favour what came next, as people do?", verdict, answer, text)]
 
 
-def _reading(result: Lag, near: Estimate, at_2: Estimate, beyond_controls: Estimate | None) -> Answer:
+def _reading(result: Lag, effect: str, near: Estimate, at_2: Estimate, beyond_controls: Estimate | None) -> Answer:
     """A yes needs the effect at lag 2, where spill from the source cannot reach, and more of it than the controls."""
+    head = result.mass.top.head
     if near.below():
-        return "no", "That is the opposite of what people show."
+        return "no", f"{head} does the opposite of what people do.", ""
     if not near.above():
         if near.below(next(point.value for point in result.mass.top.by_lag if point.lag == 0) / 1000):
-            return "no", "Any effect is under a thousandth of its attention to the source."
-        return "unclear", "That is no clear effect."
+            return "no", f"Any such effect in {head} is under a thousandth of its attention to the source.", ""
+        return "unclear", f"{head} shows no clear effect of this kind.", ""
+    text, controls = f" At lag 2 it is {precise(at_2)}", count(len(result.control_heads), "control head")
     if not at_2.above():
-        return "unclear", (
-            "It shows clearly only beside the source, as it would for a head that merely attends a token or two "
-            f"beside its match: at lag 2 it is {precise(at_2)}."
-        )
-    text, controls = f"It holds at lag 2, {precise(at_2)}", count(len(result.control_heads), "control head")
+        answer = f"{effect}, but perhaps only because it attends a token or two beside its match."
+        return "unclear", answer, f"{text}."
     if beyond_controls is None:
-        return "unclear", f"{text}, but there is no control head to compare with."
+        return "unclear", f"{effect}, but there is no control head to compare with.", f"{text}."
+    text += f", and differs from that of {controls} by {precise(beyond_controls)}."
     if beyond_controls.above():
-        return "yes", f"{text}, where it exceeds that of {controls} by {precise(beyond_controls)}."
-    text += f", but does not clearly exceed that of {controls}"
-    return "unclear", f"{text}: the difference is {precise(beyond_controls)}."
+        return "yes", f"{effect}, and more so than other heads.", text
+    return "unclear", f"{effect}, but not clearly more so than other heads.", text

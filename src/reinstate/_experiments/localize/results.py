@@ -73,41 +73,40 @@ def _reinstatement(run: RunFolder) -> Answer:
     if not (info := localization(run)):
         return NOT_RUN
     top, reinstating, significant = info.top, info.reinstating_heads, len(info.significant_heads)
-    scores = (
-        f"{top.head}, has TRS {number(top.trs, level=0)} and puts {share_with_interval(top.attention_mass)} of its "
-        f"attention on the source, where uniform attention would put {share(top.uniform_mass)}"
+    evidence = (
+        f"The top head, {top.head}, has TRS {number(top.trs, level=0)} and puts "
+        f"{share_with_interval(top.attention_mass)} of its attention on the source, where uniform attention would "
+        f"put {share(top.uniform_mass)}"
     )
     if reinstating:
-        opening = (
-            f"{name_heads(reinstating)} {'reinstates' if len(reinstating) == 1 else 'reinstate'} temporal context, "
-            f"of {count(significant, 'significant head')} among {info.heads:,}"
-        )
-        scores += "" if top.reinstates else ", but does not pass the tests of reinstatement"
+        answer = f"{name_heads(reinstating)} {'reinstates' if len(reinstating) == 1 else 'reinstate'} temporal context"
+        evidence += "" if top.reinstates else ", but does not pass the tests of reinstatement"
+        evidence += f". The permutation test passes {significant:,} of {count(info.heads, 'head')}"
     elif significant:
-        opening = (
+        answer = (
             f"{significant:,} of {count(info.heads, 'head')} {'carries' if significant == 1 else 'carry'} order in "
             "both phases, but none was shown to draw it from the segment's source in the document"
         )
     else:
-        opening = f"none of {count(info.heads, 'head')} passes the permutation test, which can miss a weak one"
+        answer = f"none of {count(info.heads, 'head')} passes the permutation test, which can miss a weak one"
     if changes := run.manifest.settings.changes:
-        opening = f"With {' and '.join(changes)}, {opening}"
+        answer = f"With {' and '.join(changes)}, {answer}"
     absent = not significant and top.trs.below(WEAK_SCORE)
-    text = f"{opening[0].upper()}{opening[1:]}. The top head, {scores}."
-    return "yes" if reinstating else "no" if absent else "unclear", text
+    return "yes" if reinstating else "no" if absent else "unclear", f"{answer[0].upper()}{answer[1:]}.", f"{evidence}."
 
 
 def _dominance(run: RunFolder) -> Answer:
     if not (info := localization(run)):
         return NOT_RUN
-    text = f"{info.top.head} has TRS {number(info.top.trs, level=0)}"
+    top = info.top.head
+    text = f"{top} has TRS {number(info.top.trs, level=0)}"
     if info.runner_up:
         text += f" against {info.runner_up.trs:z.2f} for {info.runner_up.head}"
     text += f", and stays first in {info.first_share:.1%} of resamples."
     if info.dominant:
-        return "yes", text
+        return "yes", f"{top} stands well above every other head.", text
     if not info.reinstating_heads:
-        return "untested", f"No head was shown to reinstate, so none can be called dominant. {text}"
+        return "untested", "No head was shown to reinstate, so none can be called dominant.", text
     best, *others = info.reinstating_heads
     among = f"{best} dominates the {len(others) + 1} heads that reinstate"
     among = among if others else f"{best} is the only head that reinstates"
@@ -115,12 +114,12 @@ def _dominance(run: RunFolder) -> Answer:
         among = f"No head was shown to dominate the {len(others) + 1} that reinstate"
     elif info.top.reinstates:
         inherited = "Heads that do not reinstate can score well by inheriting its code"
-        return "yes", f"{among}, though it does not dominate all heads. {text} {inherited}."
+        return "yes", f"{among}, though it does not dominate all heads.", f"{text} {inherited}."
     if not info.top.reinstates:
-        return "no", f"{text} It was not shown to reinstate. {among}."
+        return "no", "The head with the highest score was not shown to reinstate.", f"{among}. {text}"
     if info.ratio is not None and info.ratio < DOMINANT_RATIO:
-        return "no", f"{text} A dominant head scores at least {DOMINANT_RATIO} times the next. {among}."
-    return "unclear", f"{text} A dominant head stays first in {DOMINANT_SHARE:.0%}. {among}."
+        return "no", f"{among}.", f"{text} A dominant head scores at least {DOMINANT_RATIO} times the next."
+    return "unclear", f"{among}.", f"{text} A dominant head stays first in {DOMINANT_SHARE:.0%}."
 
 
 def _phases(run: RunFolder) -> Answer:
@@ -133,12 +132,13 @@ def _phases(run: RunFolder) -> Answer:
         f"{count(info.heads, 'head')} at encoding, and in {retrieval:,} at retrieval."
     )
     if not encoding and not retrieval:
-        return "untested", f"{text} There is no order whose spread could be compared."
+        return "untested", "There is no order whose spread could be compared.", text
     if retrieval >= encoding:
-        return "no", f"{text} Order is no more concentrated at retrieval."
+        return "no", "Order is no more concentrated at retrieval than at encoding.", text
     if encoding >= WIDESPREAD * info.heads and 0 < retrieval <= CONCENTRATED * encoding:
-        return "yes", f"{text} Many heads carry order while the text is read, and few when it is recalled."
-    return "unclear", (
-        f"{text} The pattern would need at least {WIDESPREAD:.0%} of the heads at encoding, and at retrieval some, "
+        return "yes", "Many heads carry order while the text is read, and few when it is recalled.", text
+    text += (
+        f" The pattern would need at least {WIDESPREAD:.0%} of the heads at encoding, and at retrieval some, "
         f"but at most {CONCENTRATED:.0%} as many."
     )
+    return "unclear", "Fewer heads carry order at retrieval, but the counts fall short of that pattern.", text

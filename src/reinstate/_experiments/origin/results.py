@@ -94,16 +94,21 @@ def _without_rope(run: RunFolder) -> Answer:
         f"With RoPE it has {trained.tau_enc.value:z.2f} and {trained.tau_ret.value:z.2f}"
     )
     if not info.top.significant:
-        return "untested", f"{text}, which is not significant, so there was no code to lose."
+        return "untested", "No significant code was found with RoPE, so there was none to lose.", f"{text}."
 
     def passes(tau: Estimate, key: str) -> bool:
         """Either direction may pass, so each is held to the threshold that allows for a search over heads."""
         return tau.value > result.thresholds[key] and tau.above()
 
     if any(passes(scores.tau_enc, "tau_enc") and passes(scores.tau_ret, "tau_ret") for scores in measured.values()):
-        return "yes", f"{text}."
-    gone = all(scores.trs.below(min(WEAK_SCORE, trained.trs.low)) for scores in measured.values())
-    return "no" if gone else "unclear", f"{text}."
+        return "yes", f"The code of {original.head} survives without RoPE.", f"{text}."
+    if all(scores.trs.below(min(WEAK_SCORE, trained.trs.low)) for scores in measured.values()):
+        return "no", f"The code of {original.head} is gone without RoPE.", f"{text}."
+    return (
+        "unclear",
+        f"It is unclear whether the code of {original.head} survives without RoPE.",
+        f"{text}.",
+    )
 
 
 def _any_code(result: Overview | None, opening: str, trained: Overview | None) -> Answer:
@@ -111,12 +116,16 @@ def _any_code(result: Overview | None, opening: str, trained: Overview | None) -
         return NOT_RUN
     significant = result.significant_heads
     text = (
-        f"{opening}, {count(significant, 'head')} {'is' if significant == 1 else 'are'} significant and the best TRS "
+        f"{count(significant, 'head')} {'is' if significant == 1 else 'are'} significant and the best TRS "
         f"is {_score(result.trs)}."
     )
     if trained:
         text += f" The original model has {trained.significant_heads:,}, and a best TRS of {_score(trained.trs)}."
-    return "yes" if significant else "no" if result.trs.below(WEAK_SCORE) else "unclear", text
+    if significant:
+        return "yes", f"{opening}, at least one head carries order in both phases.", text
+    if result.trs.below(WEAK_SCORE):
+        return "no", f"{opening}, no head carries order in both phases.", text
+    return "unclear", f"{opening}, no code was found, though a weak one is not ruled out.", text
 
 
 def _score(estimate: Estimate) -> str:

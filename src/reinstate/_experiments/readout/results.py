@@ -3,7 +3,7 @@
 from typing import Any
 
 from reinstate._experiments.behaviour.results import pairs_by_condition
-from reinstate._figures.wording import NOT_RUN, Answer, Finding, number
+from reinstate._figures.wording import NOT_RUN, Answer, Finding, Verdict, number
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import CHANCE
 from reinstate._stats.sample import Record, Sample, correctness
@@ -44,14 +44,17 @@ def findings(run: RunFolder) -> list[Finding]:
 def _answer(result: Readout | None) -> Answer:
     if not result:
         return NOT_RUN
-    text = f"The projection of {result.head} alone orders the test pairs with accuracy {number(result.accuracy)}"
+    head = result.head
+    text = f"The head's projection orders the test pairs with accuracy {number(result.accuracy)}."
     if result.accuracy.below(CHANCE):
-        return "no", f"{text}, below chance: on this text it runs backwards."
+        return "no", f"On this text the code of {head} runs backwards.", text
     if not result.accuracy.above(CHANCE):
-        return "no" if result.accuracy.negligible(CHANCE) else "unclear", f"{text}, which is not clearly above chance."
-    text += f". The model's own answers reach {number(result.model_accuracy)}"
+        verdict: Verdict = "no" if result.accuracy.negligible(CHANCE) else "unclear"
+        return verdict, f"{head} alone does not clearly order the passages better than chance.", text
+    answer = f"Order can be read from {head} alone"
+    text += f" The model's own answers reach {number(result.model_accuracy)}."
     if not result.minus_model.above():
-        return "yes", f"{text}."
+        return "yes", f"{answer}.", text
     if result.model_accuracy.above(CHANCE):
-        return "yes", f"{text}, so the head holds more than the answers show."
-    return "yes", f"{text}: it has the code and does not use it, as far as its answers show."
+        return "yes", f"{answer}, which holds more than the model's answers show.", text
+    return "yes", f"{answer}, so under this wording the model has the code and does not use it.", text

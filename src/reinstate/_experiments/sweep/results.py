@@ -9,6 +9,7 @@ import pandas as pd
 from reinstate._experiments.behaviour.results import main_result, pairs_by_condition
 from reinstate._experiments.localize.results import top_head
 from reinstate._figures.wording import NOT_RUN, Answer, Finding, change, count, name_heads, why_untestable
+from reinstate._heads import parse_head
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import ERROR_RATE, Estimate, bounded_limits, mean_limits, rank_agreement
 from reinstate._stats.sample import Record, Sample, correctness, edited_scores, pairs_of
@@ -91,7 +92,7 @@ def _answer(run: RunFolder) -> Answer:
     if not (result := sweep(run)):
         return NOT_RUN
     if not result.heads_run:
-        return "untested", f"Of {count(result.heads, 'head')}, none was measured."
+        return "untested", f"Of {count(result.heads, 'head')}, none was measured.", ""
     scope = f"Every head of {result.heads:,} was run exactly"
     if not result.complete:
         scope = f"Only {result.heads_run:,} of {count(result.heads, 'head')} were run exactly"
@@ -99,22 +100,29 @@ def _answer(run: RunFolder) -> Answer:
     if result.agreement is not None:
         scope += f"; estimates and measurements have a rank correlation of {result.agreement:z.2f}"
     if (unedited := main_result(run)) and (reason := why_untestable(unedited.accuracy)):
-        return "untested", f"{reason}, so the sweep could not show which heads matter. {scope}."
-    verdict, text = _other_heads(result, top_head(run))
-    return verdict, f"{text} {scope}."
+        answer = "The model is not shown to do the task, so the sweep could not show which heads matter."
+        return "untested", answer, f"{reason}. {scope}."
+    verdict, answer, evidence = _other_heads(result, top_head(run))
+    return verdict, answer, f"{evidence} {scope}.".lstrip()
 
 
 def _other_heads(result: Sweep, top: str | None) -> Answer:
     if others := [each for each in result.heads_that_matter if each.head != top]:
         largest = change(others[0].delta_accuracy).replace("95% CI", "simultaneous 95% CI")
-        names, which = name_heads([each.head for each in others]), "largest change" if len(others) > 1 else "change"
-        return "yes", f"Removal in {names} lowers accuracy; the {which} is {largest}."
+        heads, which = [each.head for each in others], "largest change" if len(others) > 1 else "change"
+        text = f"The {which} is {largest}."
+        if top and (below := [head for head in heads if parse_head(head)[0] < parse_head(top)[0]]):
+            text += (
+                f" {name_heads(below)} {'lies' if len(below) == 1 else 'lie'} below {top}, and may matter only by "
+                "feeding it: a head that helps it to find the source is needed without carrying order itself."
+            )
+        return "yes", f"Removal in {name_heads(heads)} lowers accuracy.", text
     if (drop := result.largest_other_drop) is None:
-        return "untested", "No other head was run."
-    text = f"No other head{'' if result.complete else ' that was run'} clearly lowers accuracy when removed"
+        return "untested", "No other head was run.", ""
+    answer = f"No other head{'' if result.complete else ' that was run'} clearly lowers accuracy when removed."
+    text = f"Simultaneous 95% intervals leave room for a drop of up to {drop:.2f}."
     if margins := sum(head != top for head in result.heads_lowering_margin):
-        text += f", though the mean margin falls for {margins:,}"
-    text += f"; simultaneous 95% intervals leave room for a drop of up to {drop:.2f}."
+        text += f" The mean margin falls for {count(margins, 'other head')}."
     # "No" also needs the others to be bounded below the top head's own effect.
     cleared = result.no_other_head_matters and result.top and drop < -result.top.delta_accuracy.value
-    return "no" if cleared else "unclear", text
+    return "no" if cleared else "unclear", answer, text

@@ -73,12 +73,12 @@ def findings(run: RunFolder) -> Iterator[Finding]:
         yield Finding(f"task:{name}", task.title, *_ability(task))
         for edit in task.temporal_edits if task.accuracy.above(CHANCE) else ():
             question = f"Does {_action(edit)} change accuracy on the task {name}?"
-            yield Finding(f"task:{name}:{edit.heads}:{edit.alpha:g}", question, *_effect(task, edit))
+            yield Finding(f"task:{name}:{edit.heads}:{edit.alpha:g}", question, *_effect(task, edit), heads=edit.heads)
     # One planned comparison for each edit: picking the most damaged task would overstate the case.
     for edit in found[_REFERENCE].temporal_edits if _REFERENCE in found else ():
         question = f"After {_action(edit)}, can damage to order be told from damage to retrieval?"
         answer = _specificity(found[_REFERENCE], edit, found.get(_CONTENT_CONTROL))
-        yield Finding(f"specificity:{edit.heads}:{edit.alpha:g}", question, *answer)
+        yield Finding(f"specificity:{edit.heads}:{edit.alpha:g}", question, *answer, heads=edit.heads)
 
 
 def _scores(rows: pd.DataFrame, items: pd.Series) -> pd.DataFrame:
@@ -90,56 +90,57 @@ def _scores(rows: pd.DataFrame, items: pd.Series) -> pd.DataFrame:
 
 def _ability(task: TaskResult) -> Answer:
     accuracy = task.accuracy
-    text = f"Accuracy on {count(task.items, 'item')} is {number(accuracy)}"
+    text = f"Accuracy on {count(task.items, 'item')} is {number(accuracy)}, where chance is {CHANCE}."
     if accuracy.above(CHANCE):
-        return "yes", f"{text}, above the chance level of {CHANCE}. {how_it_answers(task)}"
+        return "yes", "The model does this task better than chance.", f"{text} {how_it_answers(task)}"
     sure = accuracy.below(CHANCE) or accuracy.negligible(CHANCE)
-    text += f", {'below' if accuracy.below(CHANCE) else 'at'} the chance level of {CHANCE}"
-    text += f"{'' if sure else ' as far as this many items can tell'}, so no edit could be tested."
+    answer = f"The model is {'below' if accuracy.below(CHANCE) else 'at'} chance on this task"
+    answer += f"{'' if sure else ' as far as this many items can tell'}, so no edit could be tested."
     moves = [f"After {_action(edit)}, it changes by {change(edit.delta_accuracy)}." for edit in task.temporal_edits]
-    return "no" if sure else "unclear", " ".join([text, *moves, how_it_answers(task)])
+    return "no" if sure else "unclear", answer, " ".join([text, *moves, how_it_answers(task)])
 
 
 def _effect(task: TaskResult, edit: TaskEdit) -> Answer:
     effect, margin = edit.delta_accuracy, edit.delta_margin
     text = f"Accuracy goes from {task.accuracy.value:.2f} to {edit.accuracy.value:.2f}, a change of {change(effect)}."
     if effect.below() or effect.above():
+        answer = f"The edit {'lowers' if effect.below() else 'raises'} accuracy"
         if not (random := task.find(edit, "random")) or not edit.minus_random:
-            return "unclear", f"{text} No random direction was run as a control."
-        text += f" With a random direction the change is {change(random.delta_accuracy)}"
+            return "unclear", f"{answer}, but no random direction was run as a control.", text
+        text += f" With a random direction the change is {change(random.delta_accuracy)}."
         excess = edit.minus_random.delta_accuracy
         if excess.below() if effect.below() else excess.above():
-            return "yes", f"{text}."
-        return "unclear", f"{text}, and the temporal direction does not clearly do more."
+            return "yes", f"{answer}, and by more than a random direction does.", text
+        return "unclear", f"{answer}, but not clearly by more than a random direction does.", text
     if margin.below() or margin.above():
-        return "unclear", f"{text} Accuracy does not clearly move, but the mean margin changes by {change(margin)}."
+        answer = "The edit changes how sure the model is, but does not clearly move its accuracy."
+        return "unclear", answer, f"{text} The mean margin changes by {change(margin)}."
     if effect.negligible():
-        return "no", f"{text} Any effect on accuracy is under {NEGLIGIBLE}."
-    return "unclear", f"{text} These items neither show a change nor rule one out."
+        return "no", "The edit leaves accuracy as it was.", f"{text} Any effect is under {NEGLIGIBLE}."
+    return "unclear", "These items neither show a change nor rule one out.", text
 
 
 def _specificity(order: TaskResult, edit: TaskEdit, content: TaskResult | None) -> Answer:
     if not content or not (same := content.find(edit)) or not edit.minus_content:
-        return "untested", f"The content control has not run with this edit. Add it with --task {_CONTENT_CONTROL}."
+        return "untested", "The content control has not run with this edit.", f"Add it with --task {_CONTENT_CONTROL}."
     both = {"ordering": order, "the content control": content}
     if failed := [name for name, task in both.items() if not task.accuracy.above(CHANCE)]:
-        return "untested", f"This could not be tested: the model is not above chance at {' or at '.join(failed)}."
+        return "untested", f"This could not be tested: the model is not above chance at {' or at '.join(failed)}.", ""
     text = (
         f"Accuracy changes by {change(edit.delta_accuracy)} on ordering and by {change(same.delta_accuracy)} "
         f"on the content control, a difference of {change(edit.minus_content)}."
     )
     if not edit.delta_accuracy.below() or _effect(order, edit)[0] != "yes":
-        return "untested", f"The edit was not shown to damage ordering more than a random one does. {text}"
+        return "untested", "The edit was not shown to damage ordering more than a random one does.", text
     if same.delta_accuracy.below():
         if edit.minus_content.below():
-            return "unclear", f"{text} Ordering loses more, but retrieval is damaged too."
-        return "no", f"{text} Retrieval is damaged too, so the loss of order may follow from that."
+            return "unclear", "Ordering loses more, but retrieval is damaged too.", text
+        return "no", "Retrieval is damaged too, so the loss of order may follow from that.", text
     if not edit.minus_content.below():
-        return "unclear", f"{text} These items cannot tell the two apart."
-    text += " Order is damaged more than retrieval, whose accuracy does not clearly fall"
+        return "unclear", "These items cannot tell the two apart.", text
     if same.delta_margin.below():  # an accuracy near 1 can hide damage
-        text += f", though its mean margin of {content.mean_margin.value:.2f} changes by {change(same.delta_margin)}"
-    return "yes", f"{text}."
+        text += f" The control's mean margin of {content.mean_margin.value:.2f} changes by {change(same.delta_margin)}."
+    return "yes", "Order is damaged more than retrieval, whose accuracy does not clearly fall.", text
 
 
 def _action(edit: TaskEdit) -> str:
