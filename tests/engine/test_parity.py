@@ -7,11 +7,18 @@ from reference import assert_close, eager, editing, label_scores, scaling
 from samples import questions, story
 
 import reinstate
+from reinstate._engine import engine
 from reinstate._heads import parse_head
 
 KINDS = ["llama", "mistral", "gemma2", "gemma3n_text", "gemma4_text", "gpt_oss", "gpt2", "llama4_text", "deepseek_v2"]
 KINDS += ["qwen3_5_text", "nemotron_h", "granitemoehybrid", "lfm2", "falcon_h1", "laguna"]
 DAMPED = {"qwen3_5_text", "qwen3_5", "qwen3_next", "lfm2", "deepseek_v2"}  # an edit of the usual size barely shows
+
+
+@pytest.fixture(autouse=True)
+def shared_opening(monkeypatch):
+    """As in a study, where there are enough questions for it."""
+    monkeypatch.setattr(engine, "_WORTH_SHARING", 1)
 
 
 def check_parity(lm, document, edited_heads, strength):
@@ -117,6 +124,32 @@ def test_keys_that_layers_share_are_stored_once_and_edits_above_them_match():
         edit = (layer, 1, [(cache.length, len(prompt.input_ids))], torch.zeros_like)
         assert_close(scores, label_scores(lm.model, prompt, [edit]))
     assert found.diff().abs().max(axis=1).min() > 0.01
+
+
+def test_the_opening_runs_once_unless_an_edit_or_a_callers_hook_needs_it(monkeypatch):
+    lm = reinstate.LanguageModel(tiny_model("llama"), tokenizer())
+    memory, asked, ran = lm.read(story()), questions(story()), []
+    prompts = [memory.prompt(question) for question in asked]
+    start, call = memory._reading.cache.length, engine.call
+
+    def watched(model, ids, cache, state):
+        ran.append((len(ids), cache.length - start))
+        return call(model, ids, cache, state)
+
+    def passes(edits=()):
+        memory.ask(asked, edits)  # any self-check comes first
+        with monkeypatch.context() as patch:
+            patch.setattr(engine, "call", watched)
+            ran.clear()
+            return memory.ask(asked, edits).to_numpy(), list(ran)
+
+    assert passes()[1] == [(1, 0), (len(asked), prompts[0].spans["a"][0] - start)]
+    scores, whole = passes(reinstate.Zero("L0H1", at="all"))
+    assert whole == [(len(asked), 0)]
+    edit = (0, 1, [(start, len(prompts[0].input_ids))], torch.zeros_like)
+    assert_close(scores[0], label_scores(lm.model, prompts[0], [edit]))
+    with lm.model.model.norm.register_forward_hook(lambda *_: None), pytest.warns(match="have changed"):
+        assert passes()[1] == whole
 
 
 def test_a_hybrid_has_only_the_heads_of_its_attention_layers():

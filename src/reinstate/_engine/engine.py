@@ -1,16 +1,19 @@
 """Reads a prefix, and then scores, differentiates or generates against it in batches that fit in memory."""
 
+import functools
 import gc
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from reinstate._engine import budget, patches, rope
+from reinstate._engine.changes import has_hooks
 from reinstate._engine.hooks import Gains, SpanEdit
 from reinstate._engine.interface import IMPLEMENTATION, call
 from reinstate._engine.kernels.plain import AttentionState, KVBlock
@@ -24,6 +27,7 @@ Advance = Callable[[int], None]
 Sequences = Sequence[Sequence[int]]
 
 _READ_TOKENS = 16384
+_WORTH_SHARING = 256  # tokens saved, which must pay for one more pass
 _FP16_LOSS_SCALES = (1024, 128, 16, 1)
 
 
@@ -105,7 +109,7 @@ class Engine:
         found = torch.zeros(len(variants), len(sequences), 0 if labels is None else labels.shape[1])
         lowest = [min((min(hook.layers) for hook in hooks), default=len(self.shapes)) for hooks in variants]
 
-        def run_batch(batch: Batch) -> None:
+        def run_batch(prefix: PrefixCache, batch: Batch) -> None:
             resume = _ResumePoint()
             for index in sorted(range(len(variants)), key=lowest.__getitem__):
                 hooks = variants[index]
@@ -119,7 +123,7 @@ class Engine:
             advance(len(batch.rows) * len(variants))
 
         with self._attached(prefix):
-            self._in_batches(prefix, sequences, labels, self._bytes_per_token, run_batch)
+            self._in_batches(prefix, sequences, variants, labels, self._bytes_per_token, run_batch)
         return require_finite(found)
 
     def differentiate(
@@ -138,7 +142,7 @@ class Engine:
         found = torch.zeros(len(sequences), *padded_shape(self.shapes)[:2])
         weights = torch.tensor([1.0, -1.0]).expand(len(sequences), 2) if weights is None else weights
 
-        def run_batch(batch: Batch) -> None:
+        def run_batch(prefix: PrefixCache, batch: Batch) -> None:
             try:
                 scores = _log_probabilities(self._forward(Pass(prefix, batch, [gains])), labels[batch.rows])
                 total = (scores * weights[batch.rows].to(scores.device)).sum()
@@ -149,7 +153,7 @@ class Engine:
             advance(len(batch.rows))
 
         with self._attached(prefix), torch.enable_grad():
-            self._in_batches(prefix, sequences, labels, self._bytes_per_token * len(self.shapes), run_batch)
+            self._in_batches(prefix, sequences, [[gains]], labels, self._bytes_per_token * len(self.shapes), run_batch)
         return require_finite(found)
 
     def generate(
@@ -270,23 +274,48 @@ class Engine:
         return reached
 
     def _in_batches(
-        self, prefix: PrefixCache, sequences: Sequences, labels: Tensor | None, cost: int, work: Callable[[Batch], None]
+        self,
+        prefix: PrefixCache,
+        sequences: Sequences,
+        variants: Sequence[Sequence[Hook]],
+        labels: Tensor | None,
+        cost: int,
+        work: Callable[[PrefixCache, Batch], None],
     ) -> None:
         """Longest first, so that like lengths share a batch and a lack of memory shows at once."""
         order = sorted(range(len(sequences)), key=lambda row: -len(sequences[row]))
         longest = max(map(len, sequences), default=1)
         self._check_length(prefix.length, prefix.length + longest)
         self.check_tokens([*map(max, sequences), 0 if labels is None else int(labels.max())])
+        shared = self._shared_tokens(prefix, sequences, variants)
+        opening, sequences = sequences[0][:shared] if shared else [], [sequence[shared:] for sequence in sequences]
+        longest -= shared
+        opened = functools.cache(lambda: self._followed_by(prefix, opening))  # late, so that it too can be retried
         cost += 2 * prefix.recurrent.nbytes // longest  # each sequence has its own recurrent states, old and new
 
         def next_batch(done: int, room: int) -> int:
             left = len(order) - done
             batches = math.ceil(left / max(1, room // len(sequences[order[done]])))
             rows = order[done : done + math.ceil(left / batches)]  # even batches: a small last one would run slowly
-            work(Batch(rows, [sequences[row] for row in rows], prefix.length))
+            work(opened(), Batch(rows, [sequences[row] for row in rows], prefix.length + shared))
             return len(rows)
 
         self._in_pieces(prefix, len(order), longest, cost, next_batch, sum(map(len, sequences)))
+
+    def _shared_tokens(self, prefix: PrefixCache, sequences: Sequences, variants: Sequence[Sequence[Hook]]) -> int:
+        """How many of the sequences' first tokens run only once. A caller's own hooks always see whole questions."""
+        columns = zip(*(sequence[:-1] for sequence in sequences), strict=False)
+        common = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+        shared = int(min([common, *(hook.first_token - prefix.length for hooks in variants for hook in hooks)]))
+        worthwhile = shared > 0 and shared * (len(sequences) * len(variants) - 1) >= _WORTH_SHARING
+        return shared if worthwhile and not has_hooks(self.model) else 0
+
+    def _followed_by(self, prefix: PrefixCache, opening: Sequence[int]) -> PrefixCache:
+        if not opening:
+            return prefix
+        blocks, recurrent = dict[int, KVBlock](), forked(prefix.recurrent)
+        self._forward(Pass(prefix, Batch([0], [opening], prefix.length), generated=blocks), cache=recurrent)
+        return prefix.followed_by(blocks, recurrent)
 
     def _in_pieces(
         self, prefix: PrefixCache, total: int, fewest: int, cost: int, work: Callable[[int, int], int], tokens: int = 0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from reinstate._engine.passes import Hook, Span, View
+from reinstate._engine.passes import Hook, Span, View, earliest
 
 SpansByRow = Sequence[Sequence[Span]]
 
@@ -29,6 +29,7 @@ class TokenEdit(Hook):
 
     def __init__(self, layer: int, head: int, spans: SpansByRow, change: Callable[[Tensor], Tensor]) -> None:
         self.layers, self.head, self.spans, self.change = (layer,), head, spans, change
+        self.first_token = earliest(spans)
 
     def __call__(self, view: View) -> None:
         output = view.output[:, :, self.head]
@@ -41,6 +42,7 @@ class SpanEdit(Hook):
 
     def __init__(self, layer: int, head: int, spans: SpansByRow, change: Callable[[Tensor, int, int], Tensor]) -> None:
         self.layers, self.head, self.spans, self.change = (layer,), head, spans, change
+        self.first_token = earliest(spans)
 
     def __call__(self, view: View) -> None:
         batch = view.batch
@@ -60,7 +62,7 @@ class Gains(Hook):
 
     def __init__(self, directions: Tensor, spans: SpansByRow, excess: Tensor | None = None) -> None:
         self.layers = [layer for layer, each in enumerate(directions) if each.any()]
-        self.directions, self.spans = directions, spans
+        self.directions, self.spans, self.first_token = directions, spans, earliest(spans)
         self.excess = torch.zeros(len(spans), *directions.shape[:2]) if excess is None else excess
         self.leaves: dict[int, Tensor] = {}  # by layer: the current batch's excess, [B, heads]
 

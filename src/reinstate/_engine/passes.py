@@ -1,5 +1,6 @@
 """The state of one forward pass: what happens each time the model calls for attention."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -16,6 +17,11 @@ from reinstate._engine.prefix import PrefixCache
 Span = tuple[int, int]  # [start, stop) in tokens from the start of the whole prompt
 
 _PADDING_WORTH_SKIPPING = 0.02
+
+
+def earliest(spans: Sequence[Sequence[Span]]) -> float:
+    """The first token of any row's spans; infinite if there is none."""
+    return min((start for row in spans for start, _ in row), default=math.inf)
 
 
 class EarlyExit(Exception):
@@ -89,6 +95,7 @@ class View:
 class Hook:
     layers: Collection[int]
     region: Span | None = None  # a range of the prefix whose share of the output the hook needs
+    first_token: float = 0  # it reads and changes none before this position, so those may run once for all sequences
 
     def __call__(self, view: View) -> None:
         raise NotImplementedError
@@ -167,12 +174,18 @@ class Pass:
         return self.generated[layer]
 
     def _blocks(self, layer: int, region: Span | None = None) -> list[KVBlock]:
-        """The prefix so far, cut at the region's edges. A block is empty if it lies before the layer's window."""
+        """The prefix so far, cut at the region's edges, and then the questions' shared opening.
+
+        A block is empty if it lies before the layer's window.
+        """
         stop = min(self.batch.start, self.prefix.length)
         keys, values = self.prefix.read(layer, stop)
         first = stop - len(keys)
         edges = [max(0, edge - first) for edge in sorted({0, *(region or ()), stop})]
-        return [KVBlock(keys[None, a:b], values[None, a:b], self.batch.start - first - a) for a, b in pairwise(edges)]
+        blocks = [KVBlock(keys[None, a:b], values[None, a:b], self.batch.start - first - a) for a, b in pairwise(edges)]
+        if opening := self.prefix.opening.get(layer):
+            blocks.append(opening._replace(offset=self.batch.start - self.prefix.length))
+        return blocks
 
     def _attend_to_prefix(
         self, layer: int, query: Tensor, groups: list[list[KVBlock]], spec: AttentionSpec

@@ -1,5 +1,6 @@
 """The one copy of a prefix's keys and values, on its layers' devices or streamed from host memory."""
 
+import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from reinstate._engine.host import pinned_bytes
+from reinstate._engine.kernels.plain import KVBlock
 from reinstate._engine.recurrent import RecurrentCache
 
 
@@ -72,6 +74,7 @@ class PrefixCache:
         self._windows = {layer: shape.allocate(0) for layer, shape in windowed.items()}
         self._next_windows: dict[int, list[Tensor]] = {}
         self._buffers: dict[LayerShape, _DoubleBuffer] = {}
+        self.opening: dict[int, KVBlock] = {}  # by layer: of the tokens after it with which all questions start
         for layer in self.streamed:
             self._buffer(layer)
 
@@ -96,6 +99,12 @@ class PrefixCache:
     def commit(self, recurrent: RecurrentCache) -> None:
         """Ends a piece. Until then its pass sees the windows and states before it, and can be tried again."""
         self._windows, self._next_windows, self.recurrent = self._next_windows, {}, recurrent
+
+    def followed_by(self, opening: dict[int, KVBlock], recurrent: RecurrentCache) -> "PrefixCache":
+        """The same keys and values, not copied, for questions whose first tokens have run once and left these."""
+        longer = copy.copy(self)
+        longer.opening, longer.recurrent = opening, recurrent
+        return longer
 
     def read(self, layer: int, stop: int) -> list[Tensor]:
         """The keys and values before `stop` that the layer may see, on its device. Valid until another is read."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from reinstate._engine.passes import Hook, Span, View
+from reinstate._engine.passes import Hook, Span, View, earliest
 from reinstate._engine.prefix import PrefixCache, padded_shape
 
 Head = tuple[int, int]
@@ -54,6 +54,7 @@ class SpanMeans(Hook):
     ) -> None:
         self.layers: Sequence[int] = layers
         self.region, self.spans, self.sources = region, spans, sources
+        self.first_token = int(spans.min())
         shape = (*spans.shape[:2], len(layers), *padded_shape(prefix.shapes)[1:])
         self._results = torch.zeros(shape), torch.zeros(shape), torch.zeros(shape[:-1])
         self._copies = _AsyncCopies()
@@ -122,7 +123,7 @@ class AttentionProfiles(Hook):
 
     def __init__(self, heads: Sequence[Head], spans: Sequence[Sequence[Span]], over: Span, pooled: bool) -> None:
         self.layers, self.heads = {layer for layer, _ in heads}, heads
-        self.spans, self.over, self.pooled = spans, over, pooled
+        self.spans, self.over, self.pooled, self.first_token = spans, over, pooled, earliest(spans)
         self.profiles = [torch.zeros(len(each), 1 if pooled else len(heads), over[1] - over[0]) for each in spans]
 
     def __call__(self, view: View) -> None:
