@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reinstate._api.edits import Apply, Edit, Patch, Scale, Zero
+    from reinstate._api.localize import Localization, localize
     from reinstate._api.memory import Memory
     from reinstate._api.model import LanguageModel, load
     from reinstate._api.results import Attention, Prompt, Recording
@@ -15,18 +16,20 @@ if TYPE_CHECKING:
     from reinstate._errors import InputError
     from reinstate._experiments.running import run_study
     from reinstate._prompts.question import Passage, Question
-    from reinstate._prompts.segments import pairs, segments
+    from reinstate._prompts.segments import pairs, segment_starts, segments
     from reinstate._prompts.sort import Wording
+    from reinstate._seeds import random_stream
     from reinstate._text import Document
 
 __all__ = [
-    "Apply", "Attention", "Document", "Edit", "InputError", "LanguageModel", "Memory", "Passage", "Patch", "Prompt",
-    "Question", "Recording", "Run", "Scale", "Wording", "Zero", "document", "load", "pairs", "run_study", "score",
-    "segments",
+    "Apply", "Attention", "Document", "Edit", "InputError", "LanguageModel", "Localization", "Memory", "Passage",
+    "Patch", "Prompt", "Question", "Recording", "Run", "Scale", "Wording", "Zero", "document", "load", "localize",
+    "pairs", "random_stream", "run_study", "score", "segment_starts", "segments",
 ]  # fmt: skip
 
 _HOMES = {
     "_api.edits": ("Apply", "Edit", "Patch", "Scale", "Zero"),
+    "_api.localize": ("Localization", "localize"),
     "_api.memory": ("Memory",),
     "_api.model": ("LanguageModel", "load"),
     "_api.results": ("Attention", "Prompt", "Recording"),
@@ -34,8 +37,9 @@ _HOMES = {
     "_errors": ("InputError",),
     "_experiments.running": ("run_study",),
     "_prompts.question": ("Passage", "Question"),
-    "_prompts.segments": ("pairs", "segments"),
+    "_prompts.segments": ("pairs", "segment_starts", "segments"),
     "_prompts.sort": ("Wording",),
+    "_seeds": ("random_stream",),
     "_text": ("Document",),
 }
 

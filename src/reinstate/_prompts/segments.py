@@ -100,6 +100,22 @@ def disjoint_starts(document: Document, segment_words: int) -> list[int]:
 
 
 @checked
+def segment_starts(document: Document, segment_words: Count = 50, *, disjoint: bool = False) -> np.ndarray:
+    """[starts]: the words at which a segment can begin, in order. It opens a sentence, and occurs once in the text.
+
+    Args:
+        document: The text.
+        segment_words: The length of a segment.
+        disjoint: Keep only as many as fit without overlap, which are those that `segments` draws from.
+
+    Example:
+        text = reinstate.document("story:tram")
+        print([reinstate.Passage(text, start, start + 8) for start in reinstate.segment_starts(text, 8)[:3]])
+    """
+    return np.array((disjoint_starts if disjoint else usable_starts)(document, segment_words), np.int64)
+
+
+@checked
 def segments(document: Document, count: int, segment_words: Count = 50, seed: Index = 0) -> list[Passage]:
     """Draw segments that start at a sentence, occur once and do not overlap, in the order of the text."""
     starts = disjoint_starts(document, segment_words)

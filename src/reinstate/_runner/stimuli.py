@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from reinstate._api.localize import require_distinct, room_for_segments
 from reinstate._engine.rope import check_one_regime
 from reinstate._errors import InputError
 from reinstate._models.config import can_extend_by_yarn
 from reinstate._models.spec import ModelSpec
-from reinstate._notes import note
 from reinstate._prompts.fitting import cut_at_sentence, cut_to_fit, prompt_tokens
 from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
-from reinstate._prompts.segments import disjoint_starts, most_pairs, pairs
+from reinstate._prompts.segments import most_pairs, pairs
 from reinstate._prompts.sort import Wording
 from reinstate._run.manifest import DocumentEntry, Role
 from reinstate._run.settings import NOUNS, Settings
@@ -22,11 +22,9 @@ from reinstate._run.steps import Step
 from reinstate._runner.job import Source
 from reinstate._seeds import stream
 from reinstate._tables import read_booksort
-from reinstate._text import Document, load_source, shared_fraction
+from reinstate._text import Document, load_source
 
-_FEWEST_SEGMENTS = 8
 _USUAL_YARN = 4  # as Qwen2.5's card recommends; we suggest no more
-_SHARED_REFUSED, _SHARED_NOTED = 0.3, 0.05  # of the shorter of two documents
 _UNSHUFFLED = ("nouns:", "hansard:")  # as in the paper; any other text may be a story, whose topics drift with time
 
 
@@ -133,12 +131,7 @@ class Stimuli:
             shuffle = not source.startswith(_UNSHUFFLED)
             whole, document = self._load(source, shuffle)
             document = self._shuffled(document) if shuffle else document
-            room = len(disjoint_starts(document, settings.segment_words))
-            if room < _FEWEST_SEGMENTS:
-                raise InputError(
-                    f"{source} has room for {room} separate segments of {settings.segment_words} {document.unit}, and "
-                    f"localisation needs {_FEWEST_SEGMENTS}. Give a longer text or limit, or shorten --segment-words."
-                )
+            room = room_for_segments(source, document, settings.segment_words)
             if room < settings.segments:
                 self._reductions.append(f"{document.name} has room for {room} of the {settings.segments} segments.")
             self._add(document, "heldout" if number else "fit", whole)
@@ -193,7 +186,8 @@ class Stimuli:
         document = self._fit(by_words, settings.max_tokens, shuffle)[0]
         if len(document) < len(whole):
             self._note_cut(whole, document, by_tokens=len(document) < len(by_words))
-        self._require_distinct(source, document)
+        require_distinct(source, document, self._read.items())
+        self._read[source] = document
         return whole, document
 
     def _fit(self, document: Document, max_tokens: int | None = None, shuffle: bool = False) -> tuple[Document, int]:
@@ -216,19 +210,6 @@ class Stimuli:
             reason = f"the limit of {max_tokens:,} tokens"
         was = f"{len(whole):,}" if whole.unit == cut.unit else f"{len(whole):,} {whole.unit}"  # it may change script
         self._cuts.setdefault(reason, []).append(f"{whole.name} from {was} to {len(cut):,} {cut.unit}")
-
-    def _require_distinct(self, source: str, document: Document) -> None:
-        for other, earlier in self._read.items():
-            shared = shared_fraction(document, earlier)
-            overlap = f"{source} and {other} hold the same text in {shared:.0%} of the shorter one."
-            if shared >= _SHARED_REFUSED:
-                raise InputError(
-                    f"{overlap} The fitting, held-out and test documents must differ; choose them with --fit, "
-                    "--heldout and --text."
-                )
-            if shared >= _SHARED_NOTED:
-                note(overlap)
-        self._read[source] = document
 
     def _needs(self, prefix: PromptPrefix) -> int:
         return prompt_tokens(prefix, self.wording, self.settings.segment_words)

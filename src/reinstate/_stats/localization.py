@@ -46,7 +46,7 @@ class LocalizationInfo(Dominance):
 
 
 @dataclass(frozen=True)
-class Localization:
+class HeadScores:
     heads: pd.DataFrame  # heads.parquet
     directions: dict[str, np.ndarray]  # "encoding" and "retrieval": fp32 [layers, heads, head_dim], unit length
     info: LocalizationInfo
@@ -54,7 +54,7 @@ class Localization:
 
 def localize(
     fit: Representations, heldout: Iterable[Representations], seed: int, present: np.ndarray | None = None
-) -> Localization:
+) -> HeadScores:
     """Score every head. Only one held-out document is held at a time.
 
     `present`, [layers, heads], says which heads exist, if not all do.
@@ -87,7 +87,7 @@ def localize(
     )
     directions = {"encoding": encoding.direction, "retrieval": retrieval.direction}
     by_phase = {phase: padded(each.reshape(len(heads), -1), present, 0) for phase, each in directions.items()}
-    return Localization(heads, by_phase, info)
+    return HeadScores(heads, by_phase, info)
 
 
 def padded(values: np.ndarray, present: np.ndarray, axis: int) -> np.ndarray:

@@ -15,7 +15,7 @@ STORIES = ("lighthouse", "orchard", "tram", "glacier")
 
 # For each kind of built-in name: what may follow the colon, and how to tell the user.
 _ARGUMENTS = {
-    "nouns": (r"[1-9][0-9]{0,6}", "a count from 1 to 9999999, as in nouns:60000"),
+    "nouns": (r"[1-9][0-9]{0,6}|all", "a count from 1 to 9999999, as in nouns:60000, or nouns:all"),
     "gutenberg": (r"[1-9][0-9]*", "a book's number, as in gutenberg:69087"),
     "hansard": (r"[0-9]{4}-[0-9]{2}-[0-9]{2}[a-z]?", "a sitting's date and version, as in hansard:2020-12-17b"),
     "story": ("|".join(STORIES), "one of " + ", ".join(f"story:{name}" for name in STORIES)),
@@ -47,7 +47,8 @@ def load_source(spec: str | Path, *, encoding: str | None = None, seed: int = 0)
     if path := fetch_source(spec):
         return read_document(path).renamed(f"{kind}-{argument}")
     if kind == "nouns":
-        return Document.from_text(" ".join(stream(seed, "nouns").choice(noun_list(), int(argument))), "nouns")
+        nouns = noun_list() if argument == "all" else stream(seed, "nouns").choice(noun_list(), int(argument))
+        return Document.from_text(" ".join(nouns), "nouns")
     story = resources.files("reinstate._text") / "stories" / f"{argument}.txt"
     return Document.from_text(story.read_text(encoding="utf-8"), argument)
 

@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pandas as pd
 
+from reinstate._api.localize import mean_over_slots
 from reinstate._api.memory import Memory
 from reinstate._experiments.lag.results import LAGS
-from reinstate._experiments.localize.measure import mean_over_slots, record, trials_on
+from reinstate._experiments.localize.measure import record, trials_on
 from reinstate._prompts.fitting import tokens_of
 from reinstate._prompts.question import Passage
 from reinstate._prompts.sort import Wording, questions_of

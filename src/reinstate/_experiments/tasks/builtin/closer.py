@@ -6,9 +6,7 @@ central passages gains nothing.
 
 import numpy as np
 
-from reinstate import Document, Passage, Wording
-from reinstate._prompts.segments import usable_starts
-from reinstate._seeds import stream
+from reinstate import Document, Passage, Wording, random_stream, segment_starts
 
 WORDING = Wording(
     "Here is a passage from the text: {cue}\n\n"
@@ -20,7 +18,7 @@ _TRIES_PER_ITEM = 20
 
 
 def draw(document: Document, count: int, words: int, seed: int) -> tuple[Document, list[dict]]:
-    starts, generator = usable_starts(document, words), stream(seed, "closer")
+    starts, generator = segment_starts(document, words), random_stream(seed, "closer")
     drawn: dict[frozenset[int], list[dict[str, int]]] = {}
     for _ in range(_TRIES_PER_ITEM * count if len(starts) > 1 else 0):
         one, other = generator.choice(starts, 2, replace=False)

@@ -4,9 +4,8 @@ Statements that change a club's password go between the text's sentences. The op
 one, and nothing in the prompt mentions order.
 """
 
-from reinstate import Document, Wording
-from reinstate._seeds import stream
-from reinstate._text.sources import noun_list
+import reinstate
+from reinstate import Document, Wording, random_stream
 
 INTRO = "Read the following text. You will be asked about it.\n\n{document}"
 WORDING = Wording("What is the password of the {club} club?\n\nOption A: {a}\n\nOption B: {b}", reply="Answer: Option")
@@ -18,12 +17,13 @@ _MOST_GROWTH = 0.4  # of the text's length
 
 
 def draw(document: Document, count: int, words: int, seed: int) -> tuple[Document, list[dict]]:
-    generator, starts = stream(seed, "latest"), document.sentence_starts
+    generator, starts = random_stream(seed, "latest"), document.sentence_starts
     if len(starts) < _UPDATES:
         return document, []
     room = int(_MOST_GROWTH * len(document) / (_UPDATES * len(_STATEMENT.split())))
     wanted = (1 + _UPDATES) * min(room, -(-count // (_UPDATES - 1)))
-    nouns = _new_nouns(document, generator.permutation(noun_list()).tolist(), wanted)
+    candidates = generator.permutation(reinstate.document("nouns:all").text.split()).tolist()
+    nouns = _new_nouns(document, candidates, wanted)
     facts = {nouns[at]: nouns[at + 1 : at + 1 + _UPDATES] for at in range(0, len(nouns) - _UPDATES, 1 + _UPDATES)}
     statements: list[list[str]] = [[] for _ in starts]
     for club, values in facts.items():

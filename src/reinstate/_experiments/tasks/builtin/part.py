@@ -6,9 +6,7 @@ bias towards one of them gains nothing.
 
 from itertools import combinations
 
-from reinstate import Document, Passage, Wording
-from reinstate._prompts.segments import usable_starts
-from reinstate._seeds import stream
+from reinstate import Document, Passage, Wording, random_stream, segment_starts
 
 WORDING = Wording(
     "Here is a passage from the text: {passage}\n\nIn which part of the text did that passage stand?\n\n"
@@ -20,7 +18,7 @@ _PARTS = ("the first third", "the middle third", "the last third")
 
 
 def draw(document: Document, count: int, words: int, seed: int) -> tuple[Document, list[dict]]:
-    starts = stream(seed, "part").permutation(usable_starts(document, words))
+    starts = random_stream(seed, "part").permutation(segment_starts(document, words))
     first, last = (len(_PARTS) * word // len(document) for word in (starts, starts + words - 1))
     unused = {name: starts[(first == part) & (last == part)].tolist() for part, name in enumerate(_PARTS)}
     items: list[dict] = []

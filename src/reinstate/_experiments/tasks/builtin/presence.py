@@ -8,9 +8,7 @@ from math import lcm
 
 import numpy as np
 
-from reinstate import Document, Passage, Wording
-from reinstate._prompts.segments import disjoint_starts
-from reinstate._seeds import stream
+from reinstate import Document, Passage, Wording, random_stream, segment_starts
 
 WORDING = Wording("Which of these two segments was in the text?\n\nSegment A: {a}\n\nSegment B: {b}")
 
@@ -18,7 +16,7 @@ _MOST_REMOVED = 0.25  # of the segments; a much shorter text would make the task
 
 
 def draw(document: Document, count: int, words: int, seed: int) -> tuple[Document, list[dict]]:
-    starts = stream(seed, "presence").permutation(disjoint_starts(document, words)).tolist()
+    starts = random_stream(seed, "presence").permutation(segment_starts(document, words, disjoint=True)).tolist()
     removed = min(count, int(_MOST_REMOVED * len(starts)))
     read = _without(document, sorted(starts[:removed]), words)
     texts = [document.passage(start, start + words) for start in starts[: removed + count]]
