@@ -46,7 +46,7 @@ class Run:
     @checked
     def document(self, name: str | None = None) -> Document:
         """A document as the model read it; by default the test document."""
-        return Document.from_text(self._folder.text(f"documents/{name}"), name) if name else self._folder.only("test")
+        return self._folder.stored_document(name).renamed(name) if name else self._folder.only("test")
 
     @checked
     def direction(self, head: str, phase: Literal["retrieval", "encoding"] = "retrieval") -> np.ndarray:
@@ -88,9 +88,10 @@ def _pairs(trials: pd.DataFrame, argument: str) -> Sample:
 
 
 @checked
-def document(source: str | Path, *, encoding: str | None = None, seed: int = 0) -> Document:
+def document(source: str | Path, *, encoding: str | None = None, seed: int = 0, keep_layout: bool = False) -> Document:
     """Read a file, or a built-in text: `story:NAME`, `nouns:COUNT`, `gutenberg:NUMBER` or `hansard:SITTING`.
 
-    `encoding` settles a doubt about a file. `seed` concerns only the nouns.
+    `encoding` settles a doubt about a file. `seed` concerns only the nouns. `keep_layout` keeps the line breaks and
+    indentation of a file, as for code, verse and logs. A chat (.json or .jsonl) always keeps them.
     """
-    return load_source(source, encoding=encoding, seed=seed)
+    return load_source(source, encoding=encoding, seed=seed, keep_layout=keep_layout)

@@ -5,20 +5,9 @@ from string import Formatter
 
 from reinstate._arguments import checked
 from reinstate._errors import InputError
-from reinstate._text import Document
+from reinstate._text import Passage
 
 ALL, OTHERS = "all", "others"
-
-
-@checked
-class Passage:
-    """The words [start, stop) of a document, counted from zero. It keeps `start`, `stop` and `text`."""
-
-    def __init__(self, document: Document, start: int, stop: int) -> None:
-        self.start, self.stop, self.text = start, stop, document.passage(start, stop)
-
-    def __repr__(self) -> str:
-        return f"Passage({self.start}, {self.stop}, {self.text!r})"
 
 
 @checked

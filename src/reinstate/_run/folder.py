@@ -4,7 +4,7 @@ import functools
 import io
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from reinstate._errors import InputError, first_line
 from reinstate._heads import parse_head
 from reinstate._run.manifest import FORMAT, Manifest, Role
 from reinstate._text import Document
+from reinstate._text.document import restored, structure_of
 
 Content = TypeVar("Content")
 Record = TypeVar("Record", bound=BaseModel)
@@ -95,10 +96,21 @@ class RunFolder:
 
     def document(self, name: str) -> Document:
         """One of the manifest's documents, checked against its hash."""
-        text = self.text(f"documents/{name}") if self.has(f"documents/{name}.txt") else ""
-        if text.strip() and (found := _parsed(text, name)).sha256 == self.manifest.documents[name].sha256:
-            return found
-        raise InputError(f"{self.path}/documents/{name}.txt was changed or lost. Restore it, or start a new run.")
+        with suppress(InputError):
+            if (found := self.stored_document(name)).sha256 == self.manifest.documents[name].sha256:
+                return found
+        raise InputError(
+            f"{self.path}/documents/{name}.txt was changed or lost, or the .json beside it. "
+            "Restore it, or start a new run."
+        )
+
+    def stored_document(self, file: str) -> Document:
+        """What `write_document` stored under documents/, such as "uncut/NAME". It is not checked."""
+        text, name = self.text(f"documents/{file}"), file.removeprefix("uncut/")
+        if not self.has(f"documents/{file}.json"):
+            return _restored(text, name, None)
+        with self._reading(f"documents/{file}.json") as path:
+            return _restored(text, name, path.read_text("utf-8"))
 
     def only(self, role: Role) -> Document:
         """The one document in this role."""
@@ -174,8 +186,16 @@ class RunFolder:
         self.write(f"{name}.safetensors", safetensors.numpy.save(contiguous))
 
     def write_text(self, name: str, text: str) -> None:
-        if not self.has(f"{name}.txt") or (self.path / f"{name}.txt").read_bytes() != text.encode():
-            self.write(f"{name}.txt", text.encode())
+        self._write_if_changed(f"{name}.txt", text.encode())
+
+    def write_document(self, file: str, document: Document) -> None:
+        """Its text, and beside it its layout, paragraphs and turns."""
+        self._write_if_changed(f"documents/{file}.json", structure_of(document).encode())
+        self.write_text(f"documents/{file}", document.text)
+
+    def _write_if_changed(self, file: str, content: bytes) -> None:
+        if not self.has(file) or (self.path / file).read_bytes() != content:
+            self.write(file, content)
 
     def update_manifest(self, **changes: Any) -> None:
         self.write_json("manifest", self.manifest.model_copy(update=changes))
@@ -207,11 +227,11 @@ class RunFolder:
             raise InputError(f"{self.path} has no {file}. Check the name, or run the step that writes it.")
         try:
             yield path
-        except (OSError, ValueError, SafetensorError) as error:
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
             raise InputError(
                 f"{path} cannot be read ({first_line(error)}). Restore it, or delete it and repeat the command that "
                 "made it."
             ) from error
 
 
-_parsed = functools.lru_cache(maxsize=16)(Document.from_text)
+_restored = functools.lru_cache(maxsize=16)(restored)

@@ -82,10 +82,10 @@ def starting(planned: Plan, command: str) -> Iterator[Study]:
             _clear(folder)
             folder.write_json("manifest", planned.manifest)
         for name, document in stimuli.documents.items():
-            folder.write_text(f"documents/{name}", document.text)
+            folder.write_document(name, document)
         # People may have judged passages beyond the cut.
         if (uncut := stimuli.uncut) and uncut.sha256 == folder.manifest.documents[uncut.name].source_sha256:
-            folder.write_text(f"documents/uncut/{uncut.name}", uncut.text)
+            folder.write_document(f"uncut/{uncut.name}", uncut)
         with _working(folder, planned.steps, stimuli.spec, planned.resources, command) as study:
             study.booksort_pairs = stimuli.booksort_pairs
             yield study
@@ -124,7 +124,8 @@ def _working(folder: RunFolder, steps: Steps, spec: ModelSpec, resources: Resour
 def _clear(folder: RunFolder) -> None:
     """Deletes what a run left that died before its first result."""
     for name in folder.manifest.documents if folder.exists else ():
-        for file in (f"documents/{name}.txt", f"documents/uncut/{name}.txt", "summary.json"):
+        stored = [f"documents/{place}{name}.{suffix}" for place in ("", "uncut/") for suffix in ("txt", "json")]
+        for file in (*stored, "summary.json"):
             (folder.path / file).unlink(missing_ok=True)
 
 

@@ -40,18 +40,25 @@ def unit_of(text: str) -> Unit:
 
 def word_offsets(text: str, unit: Unit) -> tuple[Offsets, Offsets]:
     """The [start, end) character offsets of each word, or of each grapheme cluster."""
-    spans = [word.span() for word in re.finditer("[^ ]+", text)]
+    spans = [word.span() for word in re.finditer(r"\S+", text)]
     if unit == "characters":
         spans = [cluster.span() for start, end in spans for cluster in _GRAPHEME.finditer(text, start, end)]
     starts, ends = np.array(spans, dtype=np.int64).T
     return starts.copy(), ends.copy()
 
 
+def line_starts(text: str, word_starts: Offsets) -> Offsets:
+    """The indices of the words that open a line."""
+    found = np.searchsorted(word_starts, [0, *(end.end() for end in re.finditer("\n+", text))])
+    return np.unique(found[found < len(word_starts)])
+
+
 def sentence_starts(text: str, word_starts: Offsets) -> Offsets:
-    """The indices of the words that open a sentence, with evenly spaced ones where punctuation is missing."""
+    """The indices of the words that open a sentence or a line, with evenly spaced ones where both are missing."""
     ends = {end.end() for pattern in (_SPACED_END, _UNSPACED_END) for end in pattern.finditer(text)}
     ends -= {abbreviation.end() for abbreviation in _ABBREVIATION.finditer(text)}
-    edges = np.union1d(np.searchsorted(word_starts, sorted(ends)), [0, len(word_starts)]).tolist()
+    lines = [*line_starts(text, word_starts), len(word_starts)]
+    edges = np.union1d(np.searchsorted(word_starts, sorted(ends)), lines).tolist()
     longest = LONGEST_SENTENCE if len(edges) > 2 else EVEN_SPACING
     starts: list[int] = []
     for start, stop in pairwise(edges):

@@ -1,30 +1,55 @@
-"""A text as the model reads it."""
+"""A text as the model reads it: running text, lines with their layout, or the turns of a chat."""
 
 import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from reinstate._arguments import Count, Index, checked
 from reinstate._errors import InputError
 from reinstate._seeds import stream
 from reinstate._text import boundaries
 from reinstate._text.boundaries import Offsets, Unit
-from reinstate._text.normalise import normalise
+from reinstate._text.messages import Message, exchange_starts, standard
+from reinstate._text.normalise import normalise, normalise_lines, visible
+
+_BETWEEN_TURNS = "\n\n"
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
+
+
+class Turn(NamedTuple):
+    """One message of a chat."""
+
+    role: str  # system, user, assistant or tool
+    chars: tuple[int, int]  # [start, end) of its content in the document's text
+    words: tuple[int, int]  # [start, stop); empty in a message that only calls a tool
+    details: str  # the message's other keys as JSON, which keeps a document hashable
 
 
 @dataclass(frozen=True, repr=False)
 class Document:
-    """A cleaned text with its words and sentences. Build one with `Document.from_text`; `len` counts its words.
+    """A cleaned text with its words and sentences. Build one with `from_text` or `from_messages`.
+
+    `len` counts its words.
 
     Attributes:
         name: Its name in a run folder.
-        text: The text on one line, in NFC, with single spaces.
+        text: The text in NFC. Without `layout` it is one line with single spaces. A chat's is the contents of its
+            messages, with a blank line between them.
         word_starts: The offset in `text` of each word's first character.
         word_ends: The offset just past each word's last character.
-        sentence_starts: The indices of the words at which a segment may begin, from 0. They are evenly spaced where
-            the text has no punctuation.
+        sentence_starts: The indices of the words at which a segment may begin, from 0: the start of each sentence,
+            line and turn. They are evenly spaced where the text has no punctuation.
         unit: "words", or "characters" in a script without spaces, where each character counts as a word.
+        layout: Whether `text` has its line breaks and indentation.
+        turns: For each message of a chat, its `role`, the [start, end) `chars` of its content in `text`, and its
+            [start, stop) `words`. Other texts have none.
     """
 
     name: str
@@ -33,31 +58,77 @@ class Document:
     word_ends: Offsets = field(compare=False)
     sentence_starts: Offsets = field(compare=False)
     unit: Unit = field(compare=False)
+    layout: bool = False
+    turns: tuple[Turn, ...] = ()
+    _paragraph_starts: tuple[int, ...] = field(default=(0,), compare=False)  # indices of words
 
     @classmethod
     @checked
-    def from_text(cls, text: str, name: str) -> "Document":
-        """Clean `text` and find its words and sentences. A document's own `text` gives the same document again."""
-        text = normalise(text)
-        if not text:
-            raise InputError(f"The document {name!r} is empty. Give a text that has words in it.")
-        unit = boundaries.unit_of(text)
-        word_starts, word_ends = boundaries.word_offsets(text, unit)
-        sentence_starts = boundaries.sentence_starts(text, word_starts)
-        for offsets in (word_starts, word_ends, sentence_starts):
-            offsets.flags.writeable = False
-        return cls(name, text, word_starts, word_ends, sentence_starts, unit)
+    def from_text(cls, text: str, name: str, keep_layout: bool = False) -> "Document":
+        """Clean `text` and find its words and sentences. A document's own `text` gives the same document again.
+
+        `keep_layout` keeps line breaks and indentation, as for code, verse and logs.
+
+        Example:
+            poem = reinstate.Document.from_text("The tide goes out,\\n  the tide comes in.", "poem", keep_layout=True)
+            print(poem.passage(2, 6))
+        """
+        document = _split(normalise_lines(text) if keep_layout else normalise(text), name, keep_layout)
+        return replace(document, _paragraph_starts=_paragraph_starts(text, document))
+
+    @classmethod
+    @checked
+    def from_messages(cls, messages: Sequence[Mapping], name: str = "chat") -> "Document":
+        """A chat, which a model reads as real turns. Its words are those of the contents, whose layout is kept.
+
+        Args:
+            messages: Each has `role` and `content`, or `from` and `value`. A content is text or a list of parts.
+                `tool_calls`, `tool_call_id` and `name` are kept for the chat template.
+            name: Its name in a run folder.
+
+        Example:
+            chat = reinstate.Document.from_messages(
+                [{"role": "user", "content": "Where is the key?"}, {"role": "assistant", "content": "Under the mat."}]
+            )
+            print([(turn.role, turn.words) for turn in chat.turns])
+        """
+        places = enumerate(messages, 1)
+        return _chat([each for number, given in places for each in standard(given, f"Message {number}", name)], name)
 
     def __len__(self) -> int:
         return len(self.word_starts)
 
     def __repr__(self) -> str:
-        return f"Document({self.name!r}, {len(self):,} {self.unit})"
+        turns = f" in {len(self.turns):,} turn{'s' if len(self.turns) > 1 else ''}" if self.turns else ""
+        return f"Document({self.name!r}, {len(self):,} {self.unit}{turns})"
 
     @property
     def sha256(self) -> str:
-        """The hexadecimal SHA-256 of `text` in UTF-8."""
-        return hashlib.sha256(self.text.encode()).hexdigest()
+        """The hexadecimal SHA-256 of `text` in UTF-8, or of a chat's `messages` as JSON."""
+        return hashlib.sha256((json.dumps(self.messages) if self.turns else self.text).encode()).hexdigest()
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """A chat's messages, as `apply_chat_template` takes them. Other texts have none.
+
+        Example:
+            print(reinstate.Document.from_messages([{"from": "human", "value": "Hello."}]).messages)
+        """
+        return [
+            {"role": turn.role, "content": self.text[slice(*turn.chars)], **json.loads(turn.details)}
+            for turn in self.turns
+        ]
+
+    @property
+    def paragraphs(self) -> list[str]:
+        """The text as its source divided it, for people to read. A chat has a paragraph for each turn with words.
+
+        Example:
+            print("\\n\\n".join(reinstate.document("story:tram").paragraphs[:2]))
+        """
+        return [
+            _with_indent(self, start, stop).rstrip() for start, stop in pairwise([*self._paragraph_starts, len(self)])
+        ]
 
     def chars(self, start: int, stop: int) -> tuple[int, int]:
         """The [start, end) offsets in `text` of the words [start, stop), which must all exist."""
@@ -74,25 +145,162 @@ class Document:
         return self.text[slice(*self.chars(start, stop))]
 
     @checked
+    def find(self, text: str) -> "Passage":
+        """The one `Passage` that reads as `text`: whole words, whatever their punctuation, spacing or letter case.
+
+        Words that occur nowhere, or more than once, raise an `InputError`.
+
+        Example:
+            story = reinstate.Document.from_text("The tram stopped. Nobody got off, and it left.", "story")
+            print(story.find("nobody got off"))
+        """
+        from reinstate._text.search import finder_of  # which imports this module
+
+        places = finder_of(self).find(text)
+        if not places:
+            raise InputError(f"{self!r} does not have {text[:60]!r}. Quote whole words of its `text`, after any cut.")
+        if len(places) > 1:
+            raise InputError(
+                f"{self!r} has {text[:60]!r} {len(places):,} times, first at the words {places[0]} and {places[1]}. "
+                "Quote more of it, or choose one with Passage(document, start, stop)."
+            )
+        return Passage(self, *places[0])
+
+    @checked
     def cut(self, words: Count) -> "Document":
-        """The document of the first `words` words, or this one if it has no more than that."""
-        return self if words >= len(self) else self.from_text(self.passage(0, words), self.name)
+        """The document of the first `words` words, or this one if it has no more than that. A chat keeps its turns."""
+        if words >= len(self):
+            return self
+        end = int(self.word_ends[words - 1])
+        if self.turns:
+            *whole, last = self.messages[: sum(turn.chars[0] < end for turn in self.turns)]
+            last["content"] = self.text[self.turns[len(whole)].chars[0] : end]
+            last.pop("tool_calls", None)  # they follow the content, and their results are gone
+            return _chat([*whole, last], self.name)
+        document = self.from_text(self.text[:end], self.name, self.layout)
+        # The cut may count in another unit, so the paragraphs go by their characters.
+        starts = self.word_starts[[start for start in self._paragraph_starts if start < words]]
+        return replace(document, _paragraph_starts=_words_at(starts, document.word_starts))
 
     @checked
     def shuffled(self, block_sentences: Count = 4, seed: Index = 0, name: str | None = None) -> "Document":
-        """The same words, in blocks of `block_sentences` sentences in random order. By default, NAME-shuffled."""
-        edges = [*self.sentence_starts[::block_sentences].tolist(), len(self)]
-        blocks = [self.passage(start, stop) for start, stop in pairwise(edges)]
-        if len(blocks) < 2:
+        """The same words, in blocks of `block_sentences` sentences in random order. By default, NAME-shuffled.
+
+        With a kept layout, a block runs on to the end of its line. A chat's blocks are its exchanges.
+        """
+        edges, name = _block_edges(self, block_sentences), name or f"{self.name}-shuffled"
+        if not can_shuffle(self, block_sentences):
+            if self.turns:
+                raise InputError(f"{self!r} has fewer than two whole exchanges to shuffle. Give a longer chat.")
             raise InputError(
-                f"{self!r} is a single block of up to {block_sentences} sentences, so it cannot be shuffled. "
-                "Give a longer text or smaller blocks."
+                f"{self!r} is a single block of up to {block_sentences} sentences{' or a line' if self.layout else ''}"
+                ", so it cannot be shuffled. Give a longer text or smaller blocks."
             )
-        order = stream(seed, "shuffle").permutation(len(blocks))
-        # A line break becomes a space, or nothing between Chinese or Japanese characters.
-        return self.from_text("\n".join(blocks[index] for index in order), name or f"{self.name}-shuffled")
+        order = stream(seed, "shuffle").permutation(len(edges) - 1)
+        if self.layout and (np.diff(order) > 0).all():  # likely among a few exchanges, and no control at all
+            order = order[::-1]
+        blocks = [(edges[index], edges[index + 1]) for index in order]
+        if self.turns:
+            messages = self.messages
+            moved = [message for start, stop in blocks for message in messages[start:stop]]
+            return _chat([*messages[: edges[0]], *moved, *messages[edges[-1] :]], name)
+        # Without a layout, a line break becomes a space, or nothing between Chinese or Japanese characters.
+        return self.from_text("\n".join(_with_indent(self, *block) for block in blocks), name, self.layout)
 
     @checked
     def renamed(self, name: str) -> "Document":
         """The same document under another name."""
         return replace(self, name=name)
+
+
+@checked
+class Passage:
+    """The words [start, stop) of a document, counted from zero. It keeps `start`, `stop` and `text`."""
+
+    def __init__(self, document: Document, start: int, stop: int) -> None:
+        self.start, self.stop, self.text = start, stop, document.passage(start, stop)
+
+    def __repr__(self) -> str:
+        return f"Passage({self.start}, {self.stop}, {self.text!r})"
+
+
+def can_shuffle(document: Document, block_sentences: int) -> bool:
+    return len(_block_edges(document, block_sentences)) > 2
+
+
+def structure_of(document: Document) -> str:
+    """JSON of all that `restored` needs beside the text."""
+    turns = [{"role": turn.role, "chars": turn.chars, **json.loads(turn.details)} for turn in document.turns]
+    return json.dumps({"layout": document.layout, "paragraphs": document._paragraph_starts, "turns": turns})
+
+
+def restored(text: str, name: str, structure: str | None) -> Document:
+    """The document that was stored. Earlier releases stored no structure."""
+    if structure is None:
+        return Document.from_text(text, name)
+    stored = json.loads(structure)
+    if stored["turns"]:
+        spans = [slice(*turn.pop("chars")) for turn in stored["turns"]]
+        return _chat([turn | {"content": text[span]} for turn, span in zip(stored["turns"], spans, strict=True)], name)
+    return replace(Document.from_text(text, name, stored["layout"]), _paragraph_starts=tuple(stored["paragraphs"]))
+
+
+def _split(text: str, name: str, layout: bool) -> Document:
+    """Finds the words and sentences of a clean text."""
+    if not text.strip():
+        raise InputError(f"The document {name!r} is empty. Give a text that has words in it.")
+    unit = boundaries.unit_of(text)
+    word_starts, word_ends = boundaries.word_offsets(text, unit)
+    sentence_starts = boundaries.sentence_starts(text, word_starts)
+    for offsets in (word_starts, word_ends, sentence_starts):
+        offsets.flags.writeable = False
+    return Document(name, text, word_starts, word_ends, sentence_starts, unit, layout)
+
+
+def _chat(messages: list[Message], name: str) -> Document:
+    contents = [visible(message["content"]) for message in messages]
+    document, turns, start = _split(_BETWEEN_TURNS.join(contents), name, layout=True), [], 0
+    for message, content in zip(messages, contents, strict=True):
+        chars = start, start + len(content)
+        first, stop = document.word_starts.searchsorted(chars).tolist()
+        details = {key: value for key, value in message.items() if key not in ("role", "content")}
+        turns.append(Turn(message["role"], chars, (first, stop), json.dumps(details, default=str)))
+        start = chars[1] + len(_BETWEEN_TURNS)
+    paragraphs = _words_at([turn.chars[0] for turn in turns], document.word_starts)
+    return replace(document, turns=tuple(turns), _paragraph_starts=paragraphs)
+
+
+def _paragraph_starts(source: str, document: Document) -> tuple[int, ...]:
+    """Blank lines divide paragraphs. Running text that has none has a paragraph on each line."""
+    source = visible(source).strip()
+    paragraphs = _BLANK_LINE.split(source) if document.layout or _BLANK_LINE.search(source) else source.split("\n")
+    # Cleaning only changes the spacing, so places are matched by counting the other characters.
+    ends = np.cumsum([len("".join(paragraph.split())) for paragraph in paragraphs])
+    lengths = document.word_ends - document.word_starts
+    return _words_at([0, *ends], lengths.cumsum() - lengths)
+
+
+def _words_at(offsets: Sequence[int] | Offsets, word_starts: Offsets) -> tuple[int, ...]:
+    """The first word from each offset on, once each."""
+    found = np.unique(word_starts.searchsorted(offsets))
+    return tuple(found[found < len(word_starts)].tolist())
+
+
+def _block_edges(document: Document, block_sentences: int) -> list[int]:
+    """Where the blocks that a shuffle moves begin, and where the last ends: in words, or in a chat's turns."""
+    if document.turns:
+        return exchange_starts([turn.role for turn in document.turns])
+    starts = document.sentence_starts[::block_sentences]
+    if document.layout:
+        lines = np.append(boundaries.line_starts(document.text, document.word_starts), len(document))
+        starts = lines[lines.searchsorted(starts)]
+    return np.union1d(starts, [len(document)]).tolist()
+
+
+def _with_indent(document: Document, start: int, stop: int) -> str:
+    """The words [start, stop). With a layout they are whole lines, and keep their indent and blank lines after them."""
+    first, last = document.chars(start, stop)
+    if not document.layout:
+        return document.text[first:last]
+    end = document.text.rfind("\n", last, document.word_starts[stop]) if stop < len(document) else last
+    return document.text[document.text.rfind("\n", 0, first) + 1 : end]

@@ -33,4 +33,4 @@ def hansard_text(text: str, source: str) -> str:
         for block in (speech if speech.find("p") is not None else [speech])
         if block.tag != "table" and isinstance(block.tag, str) and "italic" not in block.get("class", "").split()
     ]
-    return _STAGE_DIRECTION.sub(" ", "\n".join(text for text in paragraphs if not _NOT_SPOKEN.fullmatch(text)))
+    return _STAGE_DIRECTION.sub(" ", "\n\n".join(text for text in paragraphs if not _NOT_SPOKEN.fullmatch(text)))

@@ -19,7 +19,16 @@ _BREAK_INSIDE_CJK = regex.compile(rf"\n(?<={_CJK}[\p{{P}}\p{{M}}─]{{0,8}}\n)(?
 
 def normalise(text: str) -> str:
     """The text in NFC on one line, with single spaces and no invisible characters. Idempotent."""
-    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", _BROKEN_WORD.sub("", text)))
-    lines = (" ".join(line.split()) for line in text.splitlines())
+    lines = (" ".join(line.split()) for line in visible(_BROKEN_WORD.sub("", text)).splitlines())
     text = _BREAK_INSIDE_CJK.sub("", "\n".join(filter(None, lines))).replace("\n", " ")
     return unicodedata.normalize("NFC", text)  # joining two lines can bring a letter and its mark together
+
+
+def visible(text: str) -> str:
+    """The text in NFC, with line feeds for line ends and no invisible characters. Its spacing stays."""
+    return unicodedata.normalize("NFC", re.sub("\r+\n?", "\n", _INVISIBLE.sub("", text)))
+
+
+def normalise_lines(text: str) -> str:
+    """As `visible`, without spaces at the ends of lines or blank lines at the ends of the text. Idempotent."""
+    return "\n".join(line.rstrip() for line in visible(text).splitlines()).strip("\n")

@@ -9,23 +9,27 @@ from reinstate._errors import InputError
 from reinstate._notes import note
 from reinstate._text import epub
 from reinstate._text.document import Document
-from reinstate._text.files import ZIP_MAGIC, decode, read_bytes, unpack
+from reinstate._text.files import ZIP_MAGIC, decode, read_bytes, read_text, unpack
 from reinstate._text.gutenberg import strip_gutenberg, without_licence
 from reinstate._text.hansard import hansard_text
 from reinstate._text.markdown import markdown_text
 from reinstate._text.markup import html_text
+from reinstate._text.messages import chat_messages
 from reinstate._text.normalise import normalise
 from reinstate._text.subtitles import SUBTITLES, TIMING, subtitle_text
 
 Reader = Callable[[str, str], str]  # (the file's characters, its name for messages) -> running text
 
 _PLAIN_SUFFIXES = {"", ".txt", ".text", ".utf-8", ".utf8"}
+_CHAT_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _READERS: dict[str, Reader] = {
     **dict.fromkeys([".md", ".markdown"], markdown_text),
     **dict.fromkeys([".html", ".htm", ".xhtml"], html_text),
     **dict.fromkeys([".srt", ".vtt"], subtitle_text),
     ".xml": hansard_text,
 }
+# What a folder's files must end in to count as texts.
+SUFFIXES = {*_PLAIN_SUFFIXES, *_CHAT_SUFFIXES, *_READERS, ".epub"} - {""}
 _OTHER_FORMATS = {
     b"%PDF-": "a PDF",
     b"{\\rtf": "an RTF document",
@@ -50,16 +54,19 @@ _MARKUP = re.compile(
 )
 
 
-def read_document(path: str | Path, encoding: str | None = None) -> Document:
+def read_document(path: str | Path, encoding: str | None = None, keep_layout: bool = False) -> Document:
     """Read plain text, Markdown, HTML, EPUB, SRT, VTT or Hansard XML. The document is named after the file's stem."""
     path = Path(path).expanduser()
+    if path.suffix.lower() in _CHAT_SUFFIXES:
+        messages = chat_messages(read_text(path, encoding), str(path), one_a_line=path.suffix.lower() != ".json")
+        return Document.from_messages(messages, path.stem)
     running, saved = _running_and_saved_text(path, encoding)
     text = strip_gutenberg(running)
     if not normalise(text):
         raise InputError(f"{path} is empty once its markup and headers are taken away. Give a file with running text.")
     if text != saved:
         _note_dropped_words(path, saved, text)
-    return Document.from_text(text, path.stem)
+    return Document.from_text(text, path.stem, keep_layout)
 
 
 def _note_dropped_words(path: Path, saved: str, text: str) -> None:

@@ -36,13 +36,13 @@ def fetch_source(spec: str | Path) -> Path | None:
     return downloads.fetch(_PUBLIC_TEXTS[kind](argument)) if kind in _PUBLIC_TEXTS else None
 
 
-def load_source(spec: str | Path, *, encoding: str | None = None, seed: int = 0) -> Document:
+def load_source(spec: str | Path, *, encoding: str | None = None, seed: int = 0, keep_layout: bool = False) -> Document:
     """Read a file, or build `nouns:N`, `gutenberg:NUMBER`, `hansard:SITTING` or `story:NAME`.
 
-    `encoding` concerns only the user's own files, and `seed` only the nouns.
+    `encoding` and `keep_layout` concern only the user's own files, and `seed` only the nouns.
     """
     if not is_builtin(spec):
-        return read_document(spec, encoding)
+        return read_document(spec, encoding, keep_layout)
     kind, argument = _parse(str(spec))
     if path := fetch_source(spec):
         return read_document(path).renamed(f"{kind}-{argument}")

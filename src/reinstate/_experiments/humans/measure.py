@@ -76,7 +76,7 @@ def _texts(study: Study, given: Document | None) -> tuple[Document, Document]:
     for name in study.manifest.names("test"):
         whole = read = study.document(name)
         if study.has(f"documents/uncut/{name}.txt"):
-            uncut = Document.from_text(study.text(f"documents/uncut/{name}"), name)
+            uncut = study.stored_document(f"uncut/{name}")
             whole = uncut if uncut.sha256 == study.manifest.documents[name].source_sha256 else read
         if given is None or given.text == whole.text:
             return whole, read

@@ -17,7 +17,7 @@ def random_init(study: Study) -> None:
 def _repeat(study: Study, variant: str) -> None:
     folder, manifest = RunFolder(study.path / FOLDERS[variant]), study.manifest
     for name in manifest.documents:
-        folder.write_text(f"documents/{name}", study.document(name).text)
+        folder.write_document(name, study.document(name))
     folder.write_table("segments", study.table("segments"))
     if not folder.exists:
         model = manifest.model.model_copy(update={"random_weights": None})

@@ -106,7 +106,7 @@ def _ask(memory: Memory, trials: pd.DataFrame, questions: list[Question], edits:
 def _store(study: Study, task: _Prepared, rows: pd.DataFrame) -> None:
     trials, test = task.trials, study.only("test")
     if task.entry["document"] != test.name:
-        study.write_text(f"documents/{task.entry['document']}", trials.document.text)
+        study.write_document(task.entry["document"], trials.document)
     if trials.words_used < len(test):
         study.note(f"To fit the context, the task {task.name} uses the first {trials.words_used:,} {test.unit}.")
     if (items := len(trials.table) // 2) < task.entry["requested"]:
