@@ -32,13 +32,27 @@ UNEDITED = (Variant("unedited"),)
 
 
 def ask(
-    study: Study, title: str, document: Document | None, trials: pd.DataFrame, variants: Sequence[Variant] = UNEDITED
+    study: Study,
+    title: str,
+    read: Document | Sequence[Document] | None,
+    trials: pd.DataFrame,
+    variants: Sequence[Variant] = UNEDITED,
 ) -> Iterator[pd.DataFrame]:
-    """The answered trials, some variants at a time. Store each table before asking for the next."""
+    """The answered trials, some variants at a time. Store each table before asking for the next.
+
+    Of a list of documents, each trial is asked after the one that its column `document` names.
+    """
+    parts = split_by_text(read, trials) if isinstance(read, Sequence) else [(read, trials)]
     groups = [variants[start : start + _VARIANTS_PER_JOB] for start in range(0, len(variants), _VARIANTS_PER_JOB)]
-    jobs = {asking_job(study, document, trials, group): group for group in groups}
-    for job, result in study.each(title, list(jobs)):
-        yield answered(trials, result, jobs[job])
+    sets = [[asking_job(study, document, rows, group) for document, rows in parts] for group in groups]
+    for number, results in study.each_set(title, sets):
+        yield pd.concat(answered(rows, each, groups[number]) for (_, rows), each in zip(parts, results, strict=True))
+
+
+def split_by_text(documents: Sequence[Document], trials: pd.DataFrame) -> list[tuple[Document, pd.DataFrame]]:
+    """Each document that has trials, with them."""
+    named = {document.name: document for document in documents}
+    return [(named[str(name)], rows) for name, rows in trials.groupby("document", sort=False)]
 
 
 def asking_job(

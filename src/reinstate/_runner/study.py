@@ -53,9 +53,18 @@ class Study(RunFolder):
 
     def each(self, title: str, jobs: Sequence[Job]) -> Iterator[tuple[Job, Arrays]]:
         """Each job with its result, as they complete. Store a result before asking for the next."""
-        for job, arrays in self.scheduler.run(title, jobs, self, self._check) if jobs else ():
-            yield job, arrays
-            self.scheduler.forget(job, self)
+        for number, [arrays] in self.each_set(title, [[job] for job in jobs]):
+            yield jobs[number], arrays
+
+    def each_set(self, title: str, sets: Sequence[Sequence[Job]]) -> Iterator[tuple[int, list[Arrays]]]:
+        """As `each`, for jobs whose results are stored together: a set's number, and its results in order."""
+        set_of, results = {job: number for number, jobs in enumerate(sets) for job in jobs}, {}
+        for job, arrays in self.scheduler.run(title, list(set_of), self, self._check) if set_of else ():
+            results[job], jobs = arrays, sets[set_of[job]]
+            if all(each in results for each in jobs):
+                yield set_of[job], [results.pop(each) for each in jobs]
+                for each in jobs:
+                    self.scheduler.forget(each, self)
 
     @contextmanager
     def all_of(self, title: str, *jobs: Job) -> Iterator[list[Arrays]]:
