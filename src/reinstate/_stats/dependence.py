@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,17 @@ from scipy import sparse
 from reinstate._seeds import stream
 
 _PROBES = 64
+_TINY = 1e-12
 _BLOCK = 256  # rows of a product of links that are held at once
 
 Term = tuple[sparse.sparray, sparse.sparray]  # stands for left @ right.T
+
+
+class Level(NamedTuple):
+    """One level of sampling."""
+
+    design_effect: np.ndarray  # [columns]
+    freedom: float
 
 
 class Dependence:
@@ -28,6 +37,8 @@ class Dependence:
         self._right = sparse.csr_array(factor if factor is not None else sparse.eye_array(links.shape[0]))
         self._count = self._linked_sums(np.ones(len(self))).sum()
         self._subsets: dict[bytes, Dependence] = {}
+        self.texts: np.ndarray | None = None  # [items], numbered from 0, if the items sample several texts
+        self._crossed: Dependence | None = None  # if groups may span those texts: the graph that also links each text
 
     @classmethod
     def of_segments(
@@ -46,6 +57,18 @@ class Dependence:
             start, end = _set_apart(start, end, _codes(document))
         left, right = zip(*_link_terms(start, end, [_codes(labels) for labels in groups]), strict=True)
         return cls(sparse.hstack(left), sparse.hstack(right))
+
+    @classmethod
+    def of_texts(
+        cls, starts: ArrayLike, lengths: ArrayLike, document: ArrayLike | None, groups: Sequence[ArrayLike] = ()
+    ) -> "Dependence":
+        """As `of_segments`, where several documents are a sample of texts, which may differ from each other."""
+        found = cls.of_segments(starts, lengths, document, groups)
+        if document is not None and (texts := _several(document)) is not None:
+            found.texts = texts
+            if groups:
+                found._crossed = cls.of_segments(starts, lengths, document, [*groups, document])
+        return found
 
     @classmethod
     def of_passages(cls, starts: Iterable[ArrayLike], stops: Iterable[ArrayLike], group: ArrayLike) -> "Dependence":
@@ -76,8 +99,22 @@ class Dependence:
             return self
         key = chosen.tobytes()
         if key not in self._subsets:
-            self._subsets[key] = Dependence(self._left[chosen], self._right[chosen])
+            part = self._subsets[key] = Dependence(self._left[chosen], self._right[chosen])
+            if self.texts is not None:
+                part.texts, part._crossed = _several(self.texts[chosen]), self._crossed and self._crossed.subset(chosen)
         return self._subsets[key]
+
+    def levels(self, residuals: np.ndarray) -> list[Level]:
+        """The items, and the texts if there are several. An interval is the wider of those that the levels give.
+
+        A few texts may agree by luck, so they alone cannot be trusted; many items say nothing of how texts differ.
+        """
+        within = self.design_effect(residuals)
+        if self.texts is None:
+            return [Level(within, self.freedom)]
+        if self._crossed:
+            within = np.maximum(within, self._crossed.design_effect(residuals))
+        return [Level(within, self.freedom), _between(self.texts, residuals)]
 
     def design_effect(self, residuals: np.ndarray) -> np.ndarray:
         """How many times dependence multiplies the variance of each column's mean: [items, columns] -> [columns].
@@ -108,6 +145,20 @@ class Dependence:
         once = _centred(self._linked_sums(_centred(probes)))
         twice = _centred(self._linked_sums(once))
         return float(np.clip((once**2).sum() ** 2 / max((twice**2).sum(), 1e-9), 1, items - 1))
+
+
+def _between(texts: np.ndarray, residuals: np.ndarray) -> Level:
+    """From the jackknife over texts. With texts of one size it gives Student's interval for the mean of their means."""
+    sizes, items = np.bincount(texts), len(texts)
+    shifts = _one_hot(texts[:, None]).T @ residuals / (items - sizes)[:, None]  # of the mean, when a text is left out
+    variance = (shifts**2).sum(axis=0) * (1 - 1 / len(sizes))
+    alone = (residuals**2).sum(axis=0) / (items * (items - 1))
+    effective_texts = items**2 / (sizes**2).sum()  # Kish's: fewer, if some are much larger than others
+    return Level(np.maximum(variance / np.where(alone > 0, alone, 1), _TINY), min(effective_texts, len(sizes) - 1))
+
+
+def _several(labels: ArrayLike) -> np.ndarray | None:
+    return codes if (codes := _codes(labels)).any() else None
 
 
 def _centred(columns: np.ndarray) -> np.ndarray:

@@ -7,12 +7,13 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtr, stdtrit
 from scipy.stats import rankdata
 
-from reinstate._stats.dependence import Dependence
+from reinstate._stats.dependence import Dependence, Level
 
 ERROR_RATE = 0.05
 RESOLUTION = 1e-4  # log probabilities differ by this much through fp32 rounding alone
 NEGLIGIBLE = 0.05  # an effect on accuracy is called absent only when its whole interval lies within this
 CHANCE = 0.5  # every question has two options
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,16 @@ def mean_limits(
     values: np.ndarray, dependence: Dependence, error_rate: float = ERROR_RATE, resolution: float = RESOLUTION
 ) -> np.ndarray:
     """Student's interval with a dyadic-robust variance: values [items, columns] -> [(value, low, high), columns]."""
-    mean, variance, design_effect = _moments(values, dependence)
+    mean, variance, levels = _moments(values, dependence)
     half = np.full_like(mean, np.inf)
     if len(values) > 1:
-        error = np.sqrt(variance * design_effect / (len(values) - 1))
-        half = np.maximum(stdtrit(dependence.freedom, 1 - error_rate / 2) * error, resolution)
+        half = np.max([_half_width(variance, len(values), level, error_rate, resolution) for level in levels], axis=0)
     return np.stack([mean, mean - half, mean + half])
+
+
+def _half_width(variance: np.ndarray, items: int, level: Level, error_rate: float, resolution: float) -> np.ndarray:
+    error = np.sqrt(variance * level.design_effect / (items - 1))
+    return np.maximum(stdtrit(level.freedom, 1 - error_rate / 2) * error, resolution)
 
 
 def bounded_limits(
@@ -84,14 +89,15 @@ def bounded_limits(
     Pseudo-counts are added at each end of the range, so that an accuracy of 1 has an interval too. For
     independent items of 0 or 1 this is the Agresti-Coull interval, and Bonett and Price's for their differences.
     """
-    mean, variance, design_effect = _moments(values, dependence)
+    mean, variance, levels = _moments(values, dependence)
     if values.min() < lowest - 1e-9 or values.max() > 1 + 1e-9:
         raise ValueError(f"These values must lie between {lowest} and 1.")
     quantile = 1 - error_rate / 2
     z, middle, reach = ndtri(quantile), (1 + lowest) / 2, (1 - lowest) / 2
     # Korn and Graubard's effective size: smaller for dependence, and for a design effect that is itself unsure.
-    doubt = stdtrit(dependence.freedom, quantile) / stdtrit(max(len(values) - 1, 1), quantile)
-    real, pseudo = len(values) / design_effect / doubt**2, z**2 / (2 * reach)
+    sure = stdtrit(max(len(values) - 1, 1), quantile)
+    sizes = [len(values) / level.design_effect / (stdtrit(level.freedom, quantile) / sure) ** 2 for level in levels]
+    real, pseudo = np.min(sizes, axis=0), z**2 / (2 * reach)
     total = real + pseudo
     centre = (real * mean + pseudo * middle) / total
     squares = real * (variance + (mean - centre) ** 2) + pseudo * (reach**2 + (middle - centre) ** 2)
@@ -100,16 +106,22 @@ def bounded_limits(
 
 
 def slope_test(scores: ArrayLike, predictor: ArrayLike, dependence: Dependence) -> Trend | None:
-    """The least-squares slope of scores from 0 to 1; None if the predictor does not vary."""
+    """The least-squares slope of scores from 0 to 1, within texts; None if the predictor does not vary."""
     score, along = np.asarray(scores, dtype=np.float64), np.asarray(predictor, dtype=np.float64)
-    if len(score) < 3 or np.ptp(along) == 0:
+    if (texts := dependence.texts) is not None:  # else a long text that is hard would look like a fall with distance
+        score, along = (each - (np.bincount(texts, each) / np.bincount(texts))[texts] for each in (score, along))
+    if len(score) < 3 or np.ptp(along) < _ROUNDING:
         return None
     terms = (along - along.mean()) * (score - score.mean()) / along.var()  # the slope is their mean
     # Where all scores agree the variance is 0, so allow at least for one differing item at each end.
     resolution = np.ptp(along) / (len(score) * along.var())
     slope = mean_interval(terms, dependence, resolution=resolution)
-    error = (slope.high - slope.value) / stdtrit(dependence.freedom, 1 - ERROR_RATE / 2)
-    return Trend(slope.value, slope.low, slope.high, p=2 * stdtr(dependence.freedom, -abs(slope.value) / error))
+    _, variance, levels = _moments(terms[:, None], dependence)
+    tails = []
+    for level in levels:
+        half = _half_width(variance, len(terms), level, ERROR_RATE, resolution)[0]
+        tails.append(stdtr(level.freedom, -abs(slope.value) / (half / stdtrit(level.freedom, 1 - ERROR_RATE / 2))))
+    return Trend(slope.value, slope.low, slope.high, p=2 * max(tails))
 
 
 def rank_agreement(first: ArrayLike, second: ArrayLike) -> float | None:
@@ -120,7 +132,7 @@ def rank_agreement(first: ArrayLike, second: ArrayLike) -> float | None:
     return float(np.corrcoef(ranks)[0, 1])
 
 
-def _moments(values: np.ndarray, dependence: Dependence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _moments(values: np.ndarray, dependence: Dependence) -> tuple[np.ndarray, np.ndarray, list[Level]]:
     if len(values) == 0 or len(values) != len(dependence):
         raise ValueError(f"An interval needs one value for each item; got {len(values)} for {len(dependence)}.")
     values = values.astype(np.float64)
@@ -128,4 +140,4 @@ def _moments(values: np.ndarray, dependence: Dependence) -> tuple[np.ndarray, np
         raise ValueError("An interval needs finite values.")
     mean = values.mean(axis=0)
     residuals = (values - mean) * (np.ptp(values, axis=0) > 0)  # a constant's rounding error is no variance
-    return mean, (residuals**2).mean(axis=0), dependence.design_effect(residuals)
+    return mean, (residuals**2).mean(axis=0), dependence.levels(residuals)

@@ -58,12 +58,17 @@ class Sample:
     def by_distance(self, measure: Callable[["Sample"], Result]) -> list["InBin[Result]"]:
         return [InBin(edges, measure(part)) for edges, part in self.bins()]
 
+    def by_text(self, measure: Callable[["Sample"], Result]) -> dict[str, Result]:
+        """By the text's name, with intervals that hold for that text alone. Empty unless there are several."""
+        names = pd.unique(self["document"]) if self.dependence.texts is not None else ()
+        return {name: measure(self.where(self["document"] == name)) for name in names}
+
 
 class Record:
-    """A typed part of the summary. Its attributes are its keys in summary.json."""
+    """A typed part of the summary. Its attributes are its keys in summary.json, `by_text` only with several texts."""
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self)
+        return {key: value for key, value in vars(self).items() if key != "by_text" or value}
 
 
 class InBin(Record, Generic[Result]):
@@ -103,8 +108,11 @@ def pairs_of(trials: pd.DataFrame) -> Sample:
     """A row per pair that has both label orders, indexed by `pair`. Pairs whose segments overlap are dependent.
 
     Beside the pair's own columns and those of `choice_scores`, it holds `position_earlier` and `position_later`, and
-    the numbers of its trials, `trial_earlier_a` and `trial_earlier_b`.
+    the numbers of its trials, `trial_earlier_a` and `trial_earlier_b`. Several values of `document` are a sample of
+    texts, and if they share numbers, the pairs are numbered anew.
     """
+    if "document" in trials and (trials.groupby("pair")["document"].nunique() > 1).any():
+        trials = trials.assign(pair=trials.groupby(["pair", "document"], dropna=False).ngroup())
     a_is_first = trials["a_is_first"].to_numpy(dtype=bool)
     as_a, as_b = trials[a_is_first].set_index("pair"), trials[~a_is_first].set_index("pair")
     if not (as_a.index.is_unique and as_b.index.is_unique):
@@ -121,7 +129,9 @@ def pairs_of(trials: pd.DataFrame) -> Sample:
         **choice_scores(as_a, as_b),
     )
     starts = pairs[["position_earlier", "position_later"]]
-    return Sample(pairs, Dependence.of_segments(starts, pairs["segment_words"], pairs.get("document")))
+    # Book-SORT's excerpts are a fixed benchmark, with as few as one pair each.
+    linked = Dependence.of_segments if "excerpt_idx" in trials else Dependence.of_texts
+    return Sample(pairs, linked(starts, pairs["segment_words"], pairs.get("document")))
 
 
 def choice_scores(as_a: pd.DataFrame, as_b: pd.DataFrame) -> dict[str, np.ndarray]:
