@@ -3,11 +3,9 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 from tqdm.auto import tqdm
 
-_depth: ContextVar[int] = ContextVar("depth", default=0)
 _FORMAT = "{desc}: {percentage:3.0f}% {bar} {n_fmt}/{total_fmt} {unit}, {elapsed} spent, {remaining} left"
 _LOG_FORMAT = "{desc}: {n_fmt}/{total_fmt} {unit}, {elapsed} spent, {remaining} left"
 
@@ -45,10 +43,5 @@ def progress(
         smoothing=0,
         bar_format=_FORMAT if live else _LOG_FORMAT,
         file=sys.stderr if live else _Lines(),
-        disable=not live and _depth.get() > 0,
     ) as bar:
-        token = _depth.set(_depth.get() + 1)
-        try:
-            yield bar.update
-        finally:
-            _depth.reset(token)
+        yield bar.update

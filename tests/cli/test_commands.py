@@ -156,6 +156,8 @@ def test_bench_reports_each_rival_and_agrees_with_them():
     )
     assert found["ms_per_trial"].keys() == {"reinstate", "hf_cached", "hf_full"}
     assert 0 < found["max_margin_error"] < 1e-4
+    quick = succeed("bench", "--shape", "tiny", "--context", 300, "--trials", 3, "--device", "cpu", "--quick")
+    assert "transformers with its cache" in quick and "whole prompt" not in quick
 
 
 def test_after_fetch_a_run_needs_no_network(smollm2, tmp_path, monkeypatch):

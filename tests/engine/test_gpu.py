@@ -115,6 +115,18 @@ def test_kernels_for_windows_and_other_sizes_of_head_match_plain_attention(key_d
         assert (found.lse - expected.lse).abs().max() < 0.05
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_wide_heads_attend_to_a_long_prefix_in_parts(dtype):
+    generator, spec = torch.Generator().manual_seed(0), plain.AttentionSpec(512**-0.5)
+    shapes = [(24, 170, 4, 2, 512), (1, 40_003, 4, 512), (1, 40_003, 4, 512)]
+    query, keys, values = (1.5 * torch.randn(shape, generator=generator).to("cuda", dtype) for shape in shapes)
+    block = plain.KVBlock(keys, values, 40_003)
+    assert operators.choose(query, 512, 8160, 40_003) is operators._wide
+    found, expected = attention.attend(query, block, spec), plain.attend(query, block, spec)
+    assert (found.output - expected.output).float().norm() < 0.01 * expected.output.float().norm()
+    assert (found.lse - expected.lse).abs().max() < 0.01
+
+
 @pytest.mark.parametrize(
     "family", ["gemma4_text", "gpt_oss", "llama4_text", "deepseek_v2", "qwen3_5_text", "nemotron_h"]
 )

@@ -20,13 +20,14 @@ def bench(
     ] = None,
     trials: Annotated[int | None, typer.Option(min=2, help="Questions to time. By default 8, or 96 on a GPU.")] = None,
     gpu_memory: Annotated[float | None, typer.Option(min=0.1, help="Also time us capped at this many GiB.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Time only a trial and the reading.")] = False,
     as_json: Json = False,
 ) -> None:
     """Time the engine beside plain transformers, on random weights."""
     settings, resources = resolve(given)
     from reinstate._tools.bench import measure
 
-    found = measure(shape, context, trials, resources.device, settings.dtype, gpu_memory)
+    found = measure(shape, context, trials, resources.device, settings.dtype, gpu_memory, quick)
     print(json.dumps(found, indent=2) if as_json else _described(found))
 
 
@@ -36,16 +37,21 @@ def _described(found: dict[str, Any]) -> str:
         "A trial": f"{trial['reinstate']:,.1f} ms",
         "  its arithmetic at the matmul rate": f"{found['limit_ms']:,.1f} ms",
         "  transformers with its cache": f"{trial['hf_cached']:,.1f} ms, {found['speedup']:.1f} times ours",
-        "  transformers, the whole prompt": f"{trial['hf_full']:,.1f} ms",
-        "Largest margin error against that": f"{found['max_margin_error']:.2g}",
-        "  that of transformers' cache": f"{found['max_margin_error_hf_cached']:.2g}",
         "Reading the prefix": f"{reading['reinstate']:.2f} s",
+        "  the first time": f"{found['seconds_first_reading']:.2f} s",
         "  transformers": f"{reading['hf']:.2f} s",
-        "A trial with every head recorded": f"{passes['recording']:.2f} plain passes",
-        "An exact sweep, for each head": f"{passes['sweep_per_head']:.2f} plain passes",
-        "Estimating every head": f"{passes['estimate']:.2f} plain passes",
-        "Generating replies together": f"{found['generated_tokens_per_second']:,.0f} tokens a second",
+        "Largest margin gap to its cache": f"{found['max_margin_gap_to_hf_cached']:.2g}",
     }
+    if passes:
+        rows |= {
+            "The whole prompt in transformers": f"{trial['hf_full']:,.1f} ms",
+            "Largest margin error against that": f"{found['max_margin_error']:.2g}",
+            "  that of transformers' cache": f"{found['max_margin_error_hf_cached']:.2g}",
+            "A trial with every head recorded": f"{passes['recording']:.2f} plain passes",
+            "An exact sweep, for each head": f"{passes['sweep_per_head']:.2f} plain passes",
+            "Estimating every head": f"{passes['estimate']:.2f} plain passes",
+            "Generating replies together": f"{found['generated_tokens_per_second']:,.0f} tokens a second",
+        }
     if capped := found["capped"]:
         rows[f"A trial within {capped['gib']:g} GiB"] = f"{capped['ms_per_trial']:,.1f} ms"
     title = (

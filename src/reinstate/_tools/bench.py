@@ -35,6 +35,7 @@ _SEGMENT_TOKENS = 65
 _SEGMENT_STARTS = (24, 94)
 FULL_TRIALS, _CACHED_TRIALS = 2, 12
 _REPLIES, _REPLY_TOKENS = 64, 64
+_WARM_UP = 16384  # tokens
 _HF_PIECES = (None, 8192, 1024, 256)  # tokens that transformers reads at once: the most that fit
 
 
@@ -58,8 +59,9 @@ class Workload:
 
 
 def measure(
-    shape: str | None, context: int | None, trials: int | None, device: str, dtype: str, cap: float | None
+    shape: str | None, context: int | None, trials: int | None, device: str, dtype: str, cap: float | None, quick: bool
 ) -> dict[str, Any]:
+    """With `quick`, whatever is not a trial or a reading is left out, and is None."""
     allowed = placement.devices(device)
     gpu = allowed[0].type == "cuda"
     if cap and not gpu:
@@ -72,8 +74,9 @@ def measure(
         raise InputError(f"{shape} has room for a prefix of {room:,} tokens. Lower --context.")
     lm, workload = build(spec, device, dtype, False, 0), Workload(spec.config.vocab_size, context, trials)
     with progress("Timing", 3 + bool(cap), "parts", lasting=True) as advance:
-        piece, full, hf_reading, cached = _rivals(lm, workload, advance)
-        ours = _ours(lm, workload)
+        piece, full, hf_reading, cached = _rivals(lm, workload, quick)
+        advance(2)
+        ours = _ours(lm, workload, quick)
         limit = _operations(lm, context) / _matmul_rate(allowed[0], lm.model.dtype)
         advance(1)
         capped = _capped(lm, workload, allowed, cap, ours["margins"]) if cap else None
@@ -88,28 +91,40 @@ def measure(
         "ms_per_trial": {
             "reinstate": 1000 * ours["plain"] / trials,
             "hf_cached": 1000 * cached.seconds,
-            "hf_full": 1000 * full.seconds,
+            "hf_full": full and 1000 * full.seconds,
         },
         "limit_ms": 1000 * limit,
         "generated_tokens_per_second": ours["generating"],
         "hf_piece_tokens": piece,
         "speedup": cached.seconds * trials / ours["plain"],
-        "max_margin_error": float((ours["margins"][:FULL_TRIALS] - full.margins).abs().max()),
-        "max_margin_error_hf_cached": float((cached.margins[:FULL_TRIALS] - full.margins).abs().max()),
+        "max_margin_error": full and _largest_gap(ours["margins"], full.margins),
+        "max_margin_error_hf_cached": full and _largest_gap(cached.margins, full.margins),
+        "max_margin_gap_to_hf_cached": _largest_gap(ours["margins"], cached.margins),
         "seconds_reading": {"reinstate": ours["reading"], "hf": hf_reading},
-        "in_plain_passes": {name: ours[name] / ours["plain"] for name in ("recording", "sweep_per_head", "estimate")},
+        "seconds_first_reading": ours["first_reading"],
+        "in_plain_passes": ours["in_plain_passes"],
         "peak_gib": ours["peak_gib"],
         "capped": capped,
         "versions": versions(),
     }
 
 
-def _rivals(lm: LanguageModel, workload: Workload, advance: Callable[[int], None]) -> tuple[Any, ...]:
-    for piece in _HF_PIECES:  # a window's mask, or eager attention, needs memory quadratic in the piece
+def _largest_gap(found: Tensor, expected: Tensor) -> float:
+    """Over the first trials, which `expected` has."""
+    return float((found[: len(expected)] - expected).abs().max())
+
+
+def _rivals(lm: LanguageModel, workload: Workload, quick: bool) -> tuple[Any, ...]:
+    """A window's mask and eager attention are quadratic in what is read at once, so such models read in pieces."""
+    windowed = any(shape.window for shape in lm._engine.shapes)
+    eager = lm.model.device.type == "cuda" and lm._engine.config._attn_implementation == "eager"
+    for piece in _HF_PIECES[2 if eager else int(windowed) :]:
         try:
-            found = piece, whole_prompt(lm.model, workload, piece), *with_cache(lm.model, workload, piece=piece)
-            advance(2)
-            return found
+            if quick:  # otherwise the whole prompts warm it up
+                with torch.no_grad():
+                    _margin(lm.model, workload.prefix[:_WARM_UP], workload, DynamicCache(config=lm.model.config), piece)
+            full = None if quick else whole_prompt(lm.model, workload, piece)
+            return piece, full, *with_cache(lm.model, workload, piece=piece)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -139,14 +154,25 @@ def _matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
     return 10 * 2 * size**3 / _warm(lambda: [(first @ second).shape for _ in range(10)])[0]
 
 
-def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
+def _ours(lm: LanguageModel, workload: Workload, quick: bool) -> dict[str, Any]:
+    _start_afresh()
+    first_reading = timed(lambda: lm._engine.read(workload.prefix))[0]
+    reading, prefix = timed(lambda: lm._engine.read(workload.prefix))
+    plain, margins = _plain(lm, prefix, workload)
+    return {
+        "first_reading": first_reading,
+        "reading": reading,
+        "plain": plain,
+        "margins": margins,
+        "peak_gib": _peak_gib(),
+        "generating": None if quick else generation_rate(lm, prefix, workload),
+        "in_plain_passes": None if quick else _in_plain_passes(lm, prefix, workload, plain),
+    }
+
+
+def _in_plain_passes(lm: LanguageModel, prefix: PrefixCache, workload: Workload, plain: float) -> dict[str, float]:
     engine, layers = lm._engine, lm._engine.layout.attention_layers
     questions, labels, spans = workload.questions, workload.labels, workload.spans.tolist()
-    _start_afresh()
-    engine.read(workload.prefix)
-    reading, prefix = timed(lambda: engine.read(workload.prefix))
-    plain, margins = _plain(lm, prefix, workload)
-    peak = _peak_gib()
 
     def record() -> None:
         recorder = SpanMeans(prefix, layers, workload.spans, workload.sources, workload.region)
@@ -156,27 +182,22 @@ def _ours(lm: LanguageModel, workload: Workload) -> dict[str, Any]:
 
     directions = unit_length(torch.randn(lm.shape, generator=torch.Generator().manual_seed(0)))
     directions[[not shape.heads for shape in engine.shapes]] = 0
-    generating = generation_rate(lm, prefix, workload, _REPLY_TOKENS)
     removals = [  # one head of each layer, so the mean is that over all heads
         hooks_of(Scale(f"L{layer}H0", directions[layer, 0]), engine.shapes, lambda _: spans) for layer in layers
     ]
-    return {
-        "reading": reading,
-        "plain": plain,
-        "margins": margins,
-        "peak_gib": peak,
-        "generating": generating,
+    seconds = {
         "recording": _warm(record)[0],
         "sweep_per_head": timed(lambda: engine.run(prefix, questions, removals, labels))[0] / len(layers),
         "estimate": _warm(lambda: engine.differentiate(prefix, questions, Gains(directions, spans), labels))[0],
     }
+    return {name: taken / plain for name, taken in seconds.items()}
 
 
-def generation_rate(lm: LanguageModel, prefix: PrefixCache, workload: Workload, tokens: int) -> float:
-    """Tokens a second, in replies of this length to the questions' openings."""
+def generation_rate(lm: LanguageModel, prefix: PrefixCache, workload: Workload) -> float:
+    """Tokens a second, in replies to the questions' openings."""
     asked = [question[: _SEGMENT_STARTS[0]] for question in workload.questions[:_REPLIES]]
     lm._engine.generate(prefix, asked, [], 2, ())
-    return len(asked) * tokens / timed(lambda: lm._engine.generate(prefix, asked, [], tokens, ()))[0]
+    return len(asked) * _REPLY_TOKENS / timed(lambda: lm._engine.generate(prefix, asked, [], _REPLY_TOKENS, ()))[0]
 
 
 def _capped(
@@ -192,7 +213,7 @@ def _capped(
         "seconds_reading": reading,
         "layers_streamed": len(prefix.streamed),
         "peak_gib": _peak_gib() or 0,
-        "max_margin_change": float((found - margins).abs().max()),
+        "max_margin_change": _largest_gap(found, margins),
     }
 
 

@@ -22,6 +22,7 @@ _aten = torch.ops.aten
 _LARGEST_QUICK_HEAD = 256  # flash refuses larger heads, and cuDNN is slower on them than the efficient kernel
 _CUDNN_FROM = 2048  # queries and keys; flash is quicker below
 _CUDNN_TILE = 128  # queries, and keys; with a ragged last tile of keys, cuDNN masks every tile
+_WIDE_FROM, _WIDE_MOST = 2048, 16384  # keys in one call
 _CUDNN_STEP = 512  # cuDNN builds a plan for each new shape, so lengths are rounded up to this
 
 
@@ -57,6 +58,12 @@ def _flash_windowed(q: Tensor, k: Tensor, v: Tensor, scale: float, left: int, ri
 def _efficient(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, ...]:
     output, lse = _aten._scaled_dot_product_efficient_attention(q, k, v, None, True, 0.0, causal, scale=scale)[:2]
     return output, lse[..., : q.shape[2]]
+
+
+def _wide(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, ...]:
+    from reinstate._engine.kernels import wide  # Triton may be missing, or lack a C compiler
+
+    return _efficient(q, k, v, scale, causal) if causal else wide.attend(q, k, v, scale)
 
 
 def _rounded_up(tensor: Tensor, most: int | None = None) -> Tensor:
@@ -96,7 +103,7 @@ def _cudnn_backward(*tensors: Tensor, scale: float, causal: bool) -> tuple[Tenso
     return of_q[:, :, :queries], of_k[:, :, :keys], of_v[:, :, :keys]
 
 
-_FORWARD: dict[str, Kernel] = {"cpu": _cpu, "cudnn": _cudnn, "flash": _flash, "efficient": _efficient}
+_FORWARD: dict[str, Kernel] = {"cpu": _cpu, "cudnn": _cudnn, "flash": _flash, "wide": _wide, "efficient": _efficient}
 _BACKWARD: dict[str, Kernel] = {"cpu": _cpu_backward, "cudnn": _cudnn_backward, "flash": _flash_backward}
 
 
@@ -107,11 +114,13 @@ def choose(query: Tensor, value_dim: int, queries: int, keys: int, backward: boo
     """
     key_dim = query.shape[-1]
     on_gpu = query.device.type == "cuda"
-    quick = on_gpu and query.dtype != torch.float32 and key_dim <= _LARGEST_QUICK_HEAD
+    half = on_gpu and query.dtype != torch.float32
+    quick = half and key_dim <= _LARGEST_QUICK_HEAD
     suitable = {
         "cpu": query.device.type == "cpu" and (value_dim == key_dim or (value_dim < key_dim and not backward)),
         "cudnn": quick and min(queries, keys) >= _CUDNN_FROM,
         "flash": quick and value_dim == key_dim,
+        "wide": half and not quick and keys >= _WIDE_FROM,
         "efficient": on_gpu,
     }
     for name, kernel in (_BACKWARD if backward else _FORWARD).items():
@@ -132,7 +141,9 @@ def choose_windowed(query: Tensor) -> Kernel | None:
 
 def quickest_keys(kernel: Kernel, keys: int) -> int:
     """How many of these unmasked keys to give the kernel in one call."""
-    return keys - keys % _CUDNN_TILE if kernel in (_cudnn, _cudnn_backward) else keys
+    if kernel is _wide and keys > _WIDE_MOST:
+        keys //= 2
+    return keys - keys % _CUDNN_TILE if kernel in (_cudnn, _cudnn_backward, _wide) else keys
 
 
 @functools.cache
