@@ -12,19 +12,20 @@ if TYPE_CHECKING:
     from reinstate._api.memory import Memory
     from reinstate._api.model import LanguageModel, load
     from reinstate._api.results import Attention, Prompt, Recording
-    from reinstate._api.runs import Run, document, score
+    from reinstate._api.runs import document, score
     from reinstate._errors import InputError
-    from reinstate._experiments.running import run_study
+    from reinstate._figures.chart import Chart
     from reinstate._prompts.question import Passage, Question
     from reinstate._prompts.segments import pairs, segment_starts, segments
     from reinstate._prompts.sort import Wording
+    from reinstate._report.run import Run, run_study
     from reinstate._seeds import random_stream
     from reinstate._text import Document
 
 __all__ = [
-    "Apply", "Attention", "Document", "Edit", "InputError", "LanguageModel", "Localization", "Memory", "Passage",
-    "Patch", "Prompt", "Question", "Recording", "Run", "Scale", "Wording", "Zero", "document", "load", "localize",
-    "pairs", "random_stream", "run_study", "score", "segment_starts", "segments",
+    "Apply", "Attention", "Chart", "Document", "Edit", "InputError", "LanguageModel", "Localization", "Memory",
+    "Passage", "Patch", "Prompt", "Question", "Recording", "Run", "Scale", "Wording", "Zero", "document", "load",
+    "localize", "pairs", "random_stream", "run_study", "score", "segment_starts", "segments",
 ]  # fmt: skip
 
 _HOMES = {
@@ -33,12 +34,13 @@ _HOMES = {
     "_api.memory": ("Memory",),
     "_api.model": ("LanguageModel", "load"),
     "_api.results": ("Attention", "Prompt", "Recording"),
-    "_api.runs": ("Run", "document", "score"),
+    "_api.runs": ("document", "score"),
     "_errors": ("InputError",),
-    "_experiments.running": ("run_study",),
+    "_figures.chart": ("Chart",),
     "_prompts.question": ("Passage", "Question"),
     "_prompts.segments": ("pairs", "segment_starts", "segments"),
     "_prompts.sort": ("Wording",),
+    "_report.run": ("Run", "run_study"),
     "_seeds": ("random_stream",),
     "_text": ("Document",),
 }

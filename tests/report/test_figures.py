@@ -13,7 +13,7 @@ from report.reading import data_of, figures_in, page_of, panels_of, plotted, pri
 FIGURES = {
     "accuracy-by-distance", "accuracy-by-position", "head-maps", "head-scores", "ridge-probes", "projection",
     "attention-map", "alpha-curve", "alpha-by-distance", "removal-controls", "sweep", "sweep-maps", "origin",
-    "origin-top-head", "lag", "tasks", "order-by-phase", "trs-ranked", "accuracy-after-edit",
+    "origin-top-head", "lag", "tasks", "order-by-phase", "trs-ranked", "accuracy-after-edit", "summary",
 }  # fmt: skip
 
 

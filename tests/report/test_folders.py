@@ -16,8 +16,8 @@ from report.reading import data_of, figures_in, page_of, panels_of, plotted, tex
 
 pytestmark = pytest.mark.usefixtures("no_print")
 
-BEHAVIOUR = {"accuracy-by-distance", "accuracy-by-position"}
-HEADS = {"order-by-phase", "trs-ranked", "head-maps", "head-scores", "ridge-probes", "projection"}
+BEHAVIOUR = {"summary", "accuracy-by-distance", "accuracy-by-position"}
+HEADS = {"summary", "order-by-phase", "trs-ranked", "head-maps", "head-scores", "ridge-probes", "projection"}
 
 
 def reported(run):

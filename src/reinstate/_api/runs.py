@@ -1,62 +1,18 @@
-"""The public functions that need no model: opening texts and run folders, and scoring trials."""
+"""The public functions that need no model: opening texts, and scoring trials."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
 from reinstate._arguments import checked, with_columns
 from reinstate._errors import InputError
-from reinstate._run.folder import RunFolder
 from reinstate._stats.sample import Answering, Change, Sample, pairs_of
 from reinstate._text import Document, load_source
 
 _SCORED_COLUMNS = ("trial", "pair", "a_is_first", "position_a", "position_b", "segment_words", "logp_a", "logp_b")
 Trials = Annotated[pd.DataFrame, with_columns(*_SCORED_COLUMNS)]
-
-
-@checked
-class Run:
-    """A run folder, opened for reading.
-
-    Attributes:
-        path: The folder.
-        manifest: The contents of manifest.json.
-    """
-
-    def __init__(self, path: str | Path) -> None:
-        self._folder = RunFolder(path)
-        self._folder.manifest  # noqa: B018  refuses a folder that is no run
-        self.path, self.manifest = self._folder.path, self._folder.json("manifest")
-
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
-
-    @property
-    def summary(self) -> dict[str, Any]:
-        """The contents of summary.json."""
-        return self._folder.json("summary")
-
-    @checked
-    def table(self, name: str) -> pd.DataFrame:
-        """A Parquet file by its name: "trials", "heads", "interventions", "sweep", and so on."""
-        return self._folder.table(name)
-
-    @checked
-    def document(self, name: str | None = None) -> Document:
-        """A document as the model read it; by default the test document."""
-        return self._folder.stored_document(name).renamed(name) if name else self._folder.only("test")
-
-    @checked
-    def direction(self, head: str, phase: Literal["retrieval", "encoding"] = "retrieval") -> np.ndarray:
-        """[head_dim]: a head's unit direction in the phase "retrieval" or "encoding"."""
-        return RunFolder(self.path).direction(head, phase)
-
-    @checked
-    def representations(self, document: str) -> dict[str, np.ndarray]:
-        """The arrays of one localisation document."""
-        return self._folder.tensors(f"representations/{document}")
 
 
 @checked

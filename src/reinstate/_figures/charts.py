@@ -60,6 +60,17 @@ def quantity(field: str, title: str | None, domain: Sequence[float] | None = Non
     return {"field": field, "type": "quantitative", "scale": scale, "axis": {"title": title, "tickCount": 5} | axis}
 
 
+def logarithmic(field: str, title: str, values: pd.Series, most_ticks: int = 12) -> Spec:
+    """An axis of distances, with ticks at round numbers."""
+    low, high = values.min() / 1.3, values.max() * 1.3
+    for steps in ((1, 2, 5), (1, 3), (1,)):
+        ticks = [at for power in range(7) for step in steps if low <= (at := step * 10**power) <= high]
+        if len(ticks) <= most_ticks:
+            break
+    axis = quantity(field, title, (low, high), format=",d", values=ticks, tickCount=100)
+    return axis | {"scale": axis["scale"] | {"type": "log"}}
+
+
 def category(field: str, title: str | None, order: Iterable[str], width: float = WIDTH) -> Spec:
     """A horizontal axis of names, which slant only if they would collide."""
     names = list(dict.fromkeys(order))
@@ -83,7 +94,7 @@ def layer(rows: pd.DataFrame, mark: Spec, **encoding: Spec) -> Spec:
         encoding["description"] = {"field": "tip"}
     else:
         mark = mark | {"aria": False}
-    used = {channel.get("field") for channel in encoding.values()} | {"dodge"}
+    used = {channel.get("field") for channel in encoding.values()} | {"dodge", "series"}
     values = json.loads(rows[[name for name in rows if name in used]].to_json(orient="records", double_precision=12))
     return {"data": {"values": values}, "mark": mark, "encoding": encoding}
 

@@ -9,6 +9,7 @@ import pandas as pd
 from reinstate._figures.charts import CONFIG, WIDEST, Spec
 from reinstate._figures.parts import Figure
 
+FORMATS = ("svg", "pdf", "png", "csv")
 PNG_SCALE = 3  # 300 dots an inch, across 7 inches
 _PAGE_POINTS = 7 * 72
 _NARROWEST_PANEL = 110
@@ -24,20 +25,28 @@ _TRANSLATION = re.compile(r'transform="translate\(([-0-9.e]+),([-0-9.e]+)\)"')
 
 def export(figure: Figure) -> dict[str, bytes]:
     """The figure's files, by their names. All are made from one SVG, so that they show the same."""
+    _, svg = fitted(figure.chart)
+    return {f"{figure.name}.{suffix}": converted(svg, figure.data, suffix) for suffix in FORMATS}
+
+
+def fitted(chart: Spec) -> tuple[Spec, str]:
+    """The chart in our style, narrowed if need be to fit a page; and its SVG."""
+    svg = drawn(chart := chart | {"config": CONFIG})
+    if (excess := size_of(svg)[0] - WIDEST) > 0:  # long names, or many heads
+        svg = drawn(chart := _narrowed(chart, excess))
+    return chart, svg
+
+
+def converted(svg: str, data: pd.DataFrame, suffix: str) -> bytes:
     import vl_convert  # here, so that a compute node can do without it
 
-    svg = _drawn(figure.chart)
-    if (excess := size_of(svg)[0] - WIDEST) > 0:  # long names, or many heads
-        svg = _drawn(_narrowed(figure.chart, excess))
-    width, height = size_of(svg)
-    points = _PAGE_POINTS / max(width, WIDEST)  # to a pixel
-    contents = {
-        "svg": svg.encode(),
-        "pdf": vl_convert.svg_to_pdf(_SIZE.sub(f' width="{width * points}" height="{height * points}"', svg, 1)),
-        "png": vl_convert.svg_to_png(svg, scale=PNG_SCALE),
-        "csv": _csv(figure.data),
-    }
-    return {f"{figure.name}.{suffix}": content for suffix, content in contents.items()}
+    if suffix == "pdf":
+        width, height = size_of(svg)
+        points = _PAGE_POINTS / max(width, WIDEST)  # to a pixel
+        return vl_convert.svg_to_pdf(_SIZE.sub(f' width="{width * points}" height="{height * points}"', svg, 1))
+    if suffix == "png":
+        return vl_convert.svg_to_png(svg, scale=PNG_SCALE)
+    return _csv(data) if suffix == "csv" else svg.encode()
 
 
 def size_of(svg: str) -> tuple[float, float]:
@@ -45,10 +54,10 @@ def size_of(svg: str) -> tuple[float, float]:
     return float(width), float(height)
 
 
-def _drawn(chart: Spec) -> str:
+def drawn(chart: Spec) -> str:
     import vl_convert
 
-    spec = json.dumps(chart | {"config": CONFIG}, ensure_ascii=False, allow_nan=False)
+    spec = json.dumps(chart, ensure_ascii=False, allow_nan=False)
     spec = printable(_ESCAPED_NOT_XML.sub(lambda match: match[1] or "\ufffd", spec))
     return _PATH.sub(_shortened, vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
 

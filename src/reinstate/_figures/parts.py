@@ -99,10 +99,8 @@ def _with_bins(data: pd.DataFrame, unit: str, width: float = WIDTH, count: str =
     )
     edges = rows[["bin_low", "bin_high"]].drop_duplicates().astype(float).fillna(np.inf).to_numpy()
     if (edges[1:, 0] < edges[:-1, 1]).any():  # texts of different lengths: their bins overlap, and have no one order
-        ends = (rows["median_distance"].min() / 1.3, rows["median_distance"].max() * 1.3)
-        ticks = {"values": [step * 10**power for power in range(7) for step in (1, 2, 5)], "tickCount": 100}
-        axis = quantity("median_distance", f"Median distance in the bin ({unit})", ends, format=",d", **ticks)
-        return rows, axis | {"scale": axis["scale"] | {"type": "log"}}
+        title = f"Median distance in the bin ({unit})"
+        return rows, charts.logarithmic("median_distance", title, rows["median_distance"])
     return rows, category("bin", f"Distance between the segments ({unit})", rows["bin"], width)
 
 

@@ -39,10 +39,12 @@ class Page(NamedTuple):
     title: str
     sections: Sequence[Section]
     values: dict[str, Any]  # whatever else the template shows
+    opening: Figure | None = None  # stands before all else
 
     @property
     def figures(self) -> list[Figure]:
-        return [part for section in self.sections for part in section.parts if isinstance(part, Figure)]
+        parts = [self.opening, *(part for section in self.sections for part in section.parts)]
+        return [part for part in parts if isinstance(part, Figure)]
 
 
 def render(template: str, **values: Any) -> str:
@@ -53,7 +55,7 @@ def render(template: str, **values: Any) -> str:
 def render_page(page: Page, files: dict[str, bytes], figures_folder: str) -> str:
     drawings = {figure.name: _inline(figure.name, files) for figure in page.figures}
     shared = {"title": page.title, "sections": page.sections, "drawings": drawings, "figures_folder": figures_folder}
-    return render(page.template, **shared, **page.values)
+    return render(page.template, opening=page.opening, **shared, **page.values)
 
 
 def _inline(name: str, files: dict[str, bytes]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The page of one run: findings, each experiment's sections, and then how the run was made."""
+"""The page of one run: a summary figure, findings, each experiment's sections, and then how the run was made."""
 
 import json
 from collections.abc import Iterator
@@ -7,9 +7,10 @@ from pathlib import Path
 from reinstate._experiments import modules
 from reinstate._experiments.behaviour.results import main_condition, main_result
 from reinstate._experiments.summary import command_for, findings, missing_steps
-from reinstate._figures.parts import Table
+from reinstate._figures.parts import Section, Table
 from reinstate._figures.wording import count
 from reinstate._report.explorer import explorer_data
+from reinstate._report.overview import summary_figure
 from reinstate._report.page import Page
 from reinstate._report.published import published_sections
 from reinstate._report.traces import trace_section
@@ -23,7 +24,7 @@ _SETTINGS = "Those that started the run. Later commands may have added steps and
 def run_page(run: RunFolder, path: Path) -> Page:
     manifest = run.manifest
     values = {
-        "facts": list(_facts(run)),
+        "facts": list(facts(run)),
         "findings": findings(run),
         "command_for": lambda step: command_for(run, step),
         "explorer": explorer_data(run),
@@ -37,8 +38,13 @@ def run_page(run: RunFolder, path: Path) -> Page:
         ],
         "commands": manifest.commands,
     }
-    sections = [section for figures in modules("figures") for section in figures.sections(run)]
-    return Page("run.html", manifest.title, [*published_sections(run), *sections], values)
+    return Page("run.html", manifest.title, list(sections(run)), values, summary_figure(run))
+
+
+def sections(run: RunFolder) -> Iterator[Section]:
+    yield from published_sections(run)
+    for figures in modules("figures"):
+        yield from figures.sections(run)
 
 
 def settings_as_text(manifest: Manifest) -> dict[str, str]:
@@ -48,7 +54,7 @@ def settings_as_text(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def _facts(run: RunFolder) -> Iterator[str]:
+def facts(run: RunFolder) -> Iterator[str]:
     manifest = run.manifest
     yield manifest.model.outline
     if manifest.model.name == "learned" and not manifest.model.source:
