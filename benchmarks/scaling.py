@@ -14,7 +14,7 @@ import reinstate
 from reinstate._stats.dependence import Dependence
 from reinstate._stats.intervals import share_interval
 from reinstate._stats.localization import localize
-from reinstate._tables import read_judgments
+from reinstate._tables.judgments import place_judgments, read_sheets
 
 FOLDER = tempfile.TemporaryDirectory()
 
@@ -39,7 +39,7 @@ def reading_judgments(scale):
         "segment_b": pairs["later_text"],
     }
     pd.DataFrame(columns).assign(response="A").to_csv(path)
-    return lambda: read_judgments(path, document)
+    return lambda: place_judgments(read_sheets([path])[0], [document])
 
 
 def reading_captions(scale):

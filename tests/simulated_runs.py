@@ -186,6 +186,7 @@ def add_people(run, starts, bins, participants=97, each=10):
         "correct": rng.random(len(pair)) < 0.55,
         "model_correct": (rng.random(len(starts))[pair] < 0.8).astype(float),
     }
+    judgments["model_margin"] = (2 * judgments["model_correct"] - 1) * (1 + pair / len(starts))
     run.write_table("humans", pd.DataFrame(judgments))
     run.write_json("humans", {"unusable": [{"row": 3}], "beyond_context": [{"judgments": 4}, {"judgments": 5}]})
 

@@ -6,13 +6,18 @@ import pandas as pd
 import pytest
 
 from reinstate._errors import InputError
-from reinstate._tables import read_judgments
+from reinstate._tables.judgments import answer_codes, place_judgments, read_sheets
 from reinstate._text import Document
 
 TEXT = Document.from_text("“Yes,” said Zoë—it’s late. The _old_ clock; it stopped. We ran home. We ran home. Fin.", "d")
 EARLY, LATE = "“Yes,” said Zoë—it’s late.", "The _old_ clock; it stopped."
 HEADER = ["participant", "segment_a", "segment_b", "response"]
 ROWS = [["007", EARLY, LATE, "A"], ["NA", LATE, EARLY, "A"]]
+TRIALS = pd.DataFrame(
+    [(trial, "d", "We ran", "Fin.", 9 + trial, 15, 1) for trial in range(6)],
+    columns=["trial", "document", "segment_a", "segment_b", "position_a", "position_b", "segment_words"],
+)
+BY_NUMBER = ["participant", "trial", "response"]
 EXPECTED = {
     "participant": ["007", "NA"],
     "position_a": [0, 4],
@@ -45,10 +50,13 @@ def workbook(*sheets):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, **options):
-        content = delimited(content) if isinstance(content, list) else content
-        (tmp_path / "people").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_judgments(tmp_path / "people", TEXT, **options)
+    def read(*contents, columns=None, answers=None, texts=(TEXT,), trials=TRIALS):
+        paths = [tmp_path / f"people{number}" for number in range(len(contents))]
+        for path, content in zip(paths, contents, strict=True):
+            content = delimited(content) if isinstance(content, list) else content
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        sheets, _ = read_sheets(paths, columns or {}, bool(answers))
+        return place_judgments(sheets, texts, trials, answers and answer_codes(answers))
 
     return read
 
@@ -77,7 +85,7 @@ def test_every_way_of_saving_gives_the_same_judgments(read, variant):
     content, rows = SAVED[variant]
     judgments = read(content)
     assert judgments.table.to_dict("list") == {"row": rows, **EXPECTED}
-    assert (judgments.rows_read, judgments.unusable) == (2, [])
+    assert judgments.unusable == judgments.doubts == []
 
 
 def test_columns_can_be_mapped(read):
@@ -101,7 +109,7 @@ def test_each_unusable_row_is_reported_with_its_reason(read):
     judgments = read([HEADER, *bad.values(), ROWS[0]])
     assert [entry["row"] for entry in judgments.unusable] == [2, 3, 4, 5, 6, 7, 8]
     assert all(reason in entry["reason"] for reason, entry in zip(bad, judgments.unusable, strict=True))
-    assert (judgments.rows_read, judgments.table["row"].tolist()) == (8, [9])
+    assert judgments.table["row"].tolist() == [9]
 
 
 def test_other_columns_keep_their_meaning_in_parquet(read, tmp_path):
@@ -119,6 +127,59 @@ def test_other_columns_keep_their_meaning_in_parquet(read, tmp_path):
     }
 
 
+def test_trial_numbers_are_the_runs_own_unless_segments_are_given(read):
+    judgments = read([BY_NUMBER, ["p", "3", "A"], ["p", "0.0", "B"], ["p", "6", "A"], ["p", "x", "A"]])
+    assert judgments.table[["trial", "position_a", "correct"]].values.tolist() == [[3, 12, True], [0, 9, False]]
+    assert [(each["row"], "not among" in each["reason"]) for each in judgments.unusable] == [(4, True), (5, True)]
+    both = [[*HEADER, "trial"], [*ROWS[0], "3"]]
+    assert read(both).table["position_a"][0] == 0
+    assert read(both, columns={"trial": "trial"}).table["position_a"][0] == 12
+
+
+def test_a_counter_in_place_of_trial_numbers_is_pointed_out(read):
+    assert "count up one by one" in read([BY_NUMBER, *([p, n, "A"] for p in "xy" for n in range(1, 6))]).doubts[0]
+    assert not read([BY_NUMBER, *([p, n, "A"] for p in "xy" for n in (4, 0, 1, 5, 2))]).doubts
+
+
+@pytest.mark.parametrize(
+    ("answers", "cells"), [("0,1", ["0", "1.0", "2"]), ("F, j", ["f", " J", "b"]), ("B,A", ["b", "a", "?"])]
+)
+def test_coded_answers(read, answers, cells):
+    judgments = read([BY_NUMBER, *(["p", 0, cell] for cell in cells)], answers=answers)
+    assert (judgments.table["response"].tolist(), len(judgments.unusable)) == (["A", "B"], 1)
+
+
+@pytest.mark.parametrize("answers", ["0", "0,1,2", "1,1.0", "a,", ""])
+def test_codes_must_be_two(answers):
+    with pytest.raises(InputError, match="the code for A and then that for B"):
+        answer_codes(answers)
+
+
+def test_files_of_different_forms_are_joined_and_a_repeated_download_counts_once(read, tmp_path):
+    whole = [[*HEADER, "rt"], [*ROWS[0], "350"], [*ROWS[1], "400"]]
+    other = [["response", "rt", "trial", "participant"], ["B", "slow", "2", "q"], ["B", "", "77", "q"]]
+    judgments = read(whole[:2], whole, delimited(other, delimiter=";"), whole)
+    judgments.table.to_parquet(tmp_path / "out")
+    assert judgments.table[["file", "participant", "rt"]].values.tolist() == [
+        ["people1", "007", "350"], ["people1", "NA", "400"], ["people2", "q", "slow"]
+    ]  # fmt: skip
+    assert [(each["file"], each["row"]) for each in judgments.unusable] == [("people2", 3)]
+    assert not judgments.doubts
+    assert read(whole, [whole[0], [*ROWS[0][:3], "B", "1"]]).doubts[0].endswith("one person each: 007.")
+
+
+def test_a_pair_is_placed_in_the_one_text_that_holds_both_segments(read):
+    other = Document.from_text(f"Snow fell all night. {LATE} We ran home. Fin.", "other")
+    shown = [(EARLY, LATE), (LATE, "Snow fell"), (EARLY, "Snow fell"), (LATE, "Fin.")]
+    judgments = read([HEADER, *(["p", a, b, "A"] for a, b in shown)], texts=[TEXT, other])
+    assert judgments.table[["document", "position_a", "correct"]].values.tolist() == [
+        ["d", 0, True],
+        ["other", 4, False],
+    ]
+    reasons = ["the two segments are from different texts", "both segments stand in 2 of the texts"]
+    assert [each["reason"] for each in judgments.unusable] == reasons
+
+
 REFUSED = {
     "no column 'participant'; its columns seem to be 'who'": ([["Title"], ["who", *HEADER[1:]], *ROWS], None),
     "no column 'key'": ([[*HEADER, "correct"], *ROWS], {"response": "key"}),
@@ -126,7 +187,7 @@ REFUSED = {
     "mapped to two": ([HEADER, *ROWS], {"segment_a": "segment_b"}),
     "2 columns named 'response'": ([[*HEADER, "Response"], *ROWS], None),
     "no rows": ([HEADER], None),
-    "No row .*row 2: segment_a is not found": ([HEADER, ["p", "Other words", LATE, "A"]], None),
+    "without the other segment": ([[*BY_NUMBER, "segment_a"], ["p", 1, "A", EARLY]], None),
     "Row 2 .* quotation mark": (f'{",".join(HEADER)},note\np,Yes,Fin,A,"oops\nq,Yes,Fin,A,\n', None),
     "Row 3 .* quotation mark": (f'{",".join(HEADER)}\np,"Yes\nsaid",Fin,A\nq,"Yes,Fin,A\nr,"Yes",Fin,A\n', None),
     "several sheets": (workbook([HEADER, *ROWS], [HEADER, *ROWS]), None),

@@ -75,10 +75,14 @@ def count(amount: int, noun: str) -> str:
 
 def name_heads(heads: str | list[str]) -> str:
     """A list, or names joined by commas as in the tables."""
-    heads = heads.split(",") if isinstance(heads, str) else heads
-    if len(heads) > 4:
-        return f"{', '.join(heads[:3])} and {count(len(heads) - 3, 'other head')}"
-    return heads[0] if len(heads) == 1 else f"{', '.join(heads[:-1])} and {heads[-1]}"
+    return listed(heads.split(",") if isinstance(heads, str) else heads, "head")
+
+
+def listed(names: list[str], noun: str) -> str:
+    """Such as "a, b and c", or "a, b, c and 7 other files"."""
+    if len(names) > 4:
+        return f"{', '.join(names[:3])} and {count(len(names) - 3, f'other {noun}')}"
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def why_untestable(accuracy: Estimate) -> str | None:

@@ -112,8 +112,11 @@ class RunFolder:
         with self._reading(f"documents/{file}.json") as path:
             return _restored(text, name, path.read_text("utf-8"))
 
+    def documents(self, role: Role) -> list[Document]:
+        return [self.document(name) for name in self.manifest.names(role)]
+
     def only(self, role: Role) -> Document:
-        """The one document in this role."""
+        """The one document in this role, or the first of several test texts."""
         if not (names := self.manifest.names(role)):
             raise InputError(
                 f"{self.path} has no {role} document, which this needs. "

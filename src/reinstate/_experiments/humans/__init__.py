@@ -1,4 +1,4 @@
-"""How does the model compare with people? It is asked their pairs. The behaviour's figure shows both."""
+"""How does the model compare with people? It is asked their pairs."""
 
 from reinstate._run.steps import Step
 

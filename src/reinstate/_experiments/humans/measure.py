@@ -1,16 +1,17 @@
-"""Runs the model on the pairs that people judged, in the order that they saw."""
+"""Runs the model on the pairs that people judged: in the label order that they saw, and in the other."""
 
 import hashlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from reinstate._errors import InputError
 from reinstate._experiments.behaviour.results import main_condition
+from reinstate._figures.wording import listed
 from reinstate._progress import tell
 from reinstate._prompts.fitting import prompt_tokens
 from reinstate._prompts.segments import bin_columns, bin_edges
@@ -18,83 +19,116 @@ from reinstate._runner.asking import SHOWN, ask
 from reinstate._runner.stimuli import fit_text, prompter_of
 from reinstate._runner.study import Study
 from reinstate._stats.sample import correctness
-from reinstate._tables import Judgments, read_judgments
+from reinstate._tables.judgments import Judgments, Sheet, place_judgments, read_sheets, row_name
 from reinstate._text import Document, load_source
 
 _OURS = ["participant", "pair", "position_a", "position_b", "segment_words", "distance_words", "bin_low", "bin_high"]
+_ANSWERS = ["a_is_first", "response", "correct", "logp_a", "logp_b", "model_answer", "model_correct", "model_margin"]
+_OTHER_ORDER = dict(zip(SHOWN, ["segment_b", "segment_a", "position_b", "position_a"], strict=True))
 _ROWS_SHOWN = 20
 
 
+class _Text(NamedTuple):
+    whole: Document  # segments are looked up here
+    read: Document  # the model's part of it: for the run's own text, what its trials saw
+
+
 def humans(
-    study: Study, file: Path, text: str | None, columns: dict[str, str], encoding: str | None, replace: bool
+    study: Study,
+    files: Sequence[Path],
+    text: str | None,
+    columns: Mapping[str, str],
+    codes: Mapping[str, str] | None,
+    encoding: str | None,
+    replace: bool,
 ) -> None:
-    look_up = partial(read_judgments, file, columns=columns, encoding=encoding)
-    whole, read = _texts(study, load_source(text, encoding=encoding) if text else None)
-    if text is None and main_condition(study) == "shuffled":
-        shuffled = study.only("shuffled")
-        if _usable(look_up, shuffled) > _usable(look_up, whole):
-            whole = read = shuffled
-    judgments = look_up(whole)
-    digest = hashlib.sha256((whole.sha256 + judgments.table.to_json(orient="values")).encode()).hexdigest()
+    sheets, repeats = read_sheets(files, columns, codes is not None, encoding)
+    texts, judgments = _placed(study, sheets, load_source(text, encoding=encoding) if text else None, codes)
+    sources = "".join(each.whole.sha256 for each in texts) + judgments.table.to_json(orient="values")
+    digest, named = hashlib.sha256(sources.encode()).hexdigest(), listed([sheet.name for sheet in sheets], "file")
     before = study.json("humans") if study.has("humans.parquet", "humans.json") else None
     if before and before.get("sha256") != digest and not replace:
         raise InputError(
             f"{study.path} already holds other judgments, from {before['file']}. "
-            "Put all judgments in one file and pass --replace, or use another run folder."
+            "Name all files at once and pass --replace, or use another run folder."
         )
     table = judgments.table.assign(segment_words=lambda rows: rows[["words_a", "words_b"]].max(axis="columns"))
     table["distance_words"] = (table["position_a"] - table["position_b"]).abs()
-    document = _within_context(study, read, int(table["segment_words"].max()))
-    seen = np.maximum(table["position_a"] + table["words_a"], table["position_b"] + table["words_b"]) <= len(document)
+    # With one text, a column `document` is the user's own.
+    names = table["document"] if len(texts) > 1 else pd.Series(texts[0].whole.name, table.index)
+    judged = [each for each in texts if each.whole.name in set(names)]
+    read = {each.whole.name: _within_context(study, each.read, int(table["segment_words"].max())) for each in judged}
+    ends = np.maximum(table["position_a"] + table["words_a"], table["position_b"] + table["words_b"])
+    seen, words = ends <= names.map(lambda name: len(read[name])), sum(map(len, read.values()))
     if not seen.any():
         raise InputError(
-            f"Every judged pair reaches beyond the {len(document):,} {whole.unit} that the model reads in this run. "
+            f"Every judged pair reaches beyond the {words:,} {judged[0].whole.unit} that the model reads in this run. "
             "Use a run with a higher --max-tokens or --max-words, or a model with a longer context."
         )
-    beyond = _binned(study, table[~seen], whole).groupby(["bin_low", "bin_high"]).size().reset_index(name="judgments")
-    table = _with_pairs(_binned(study, table[seen], read), whole)
-    for rows in ask(study, "Ordering people's pairs", document, table[SHOWN].drop_duplicates()):
+    beyond = _binned(study, table[~seen], [each.whole for each in texts]).groupby(["bin_low", "bin_high"]).size()
+    table, shown = _binned(study, table[seen], [each.read for each in texts]), _shown(table[seen], names[seen], read)
+    both_orders = pd.concat([shown, shown.rename(columns=_OTHER_ORDER)]).drop_duplicates()
+    for answers in ask(study, "Ordering people's pairs", list(read.values()), both_orders):
         (study.path / "humans.parquet").unlink(missing_ok=True)  # never beside another file's counts
         counts = {
-            "words_read": len(document),
-            "judgments": judgments.rows_read,
+            "words_read": words,
+            "judgments": sum(len(sheet.table.rows) for sheet in sheets),
             "unusable": judgments.unusable,
-            "beyond_context": beyond.to_dict("records"),
+            "beyond_context": beyond.reset_index(name="judgments").to_dict("records"),
+            "doubts": [*repeats, *judgments.doubts],
         }
-        study.write_json("humans", {"file": file.name, "sha256": digest, "document": whole.name, **counts})
-        extent = f"{len(document):,} of its {len(whole):,} {whole.unit}"
-        study.note(f"The judgments in {file.name} are scored against {whole.name}, and the model read {extent}.")
-        study.write_table("humans", _with_model_answers(table.merge(rows, on=SHOWN, how="left")))
+        against = listed(list(read), "text")
+        several = {"documents": list(read)} if len(texts) > 1 else {}
+        study.write_json("humans", {"file": named, "sha256": digest, "document": against, **several, **counts})
+        whole = sum(len(each.whole) for each in judged)
+        extent = f"{words:,} of {'their' if judged[1:] else 'its'} {whole:,} {judged[0].whole.unit}"
+        study.note(f"The judgments in {named} are scored against {against}, and the model read {extent}.")
+        study.write_table("humans", _with_model_answers(table, shown, answers))
     for fault in judgments.unusable[:_ROWS_SHOWN]:
-        tell(f"Row {fault['row']} was not used: {fault['reason']}")
-    if rest := [str(fault["row"]) for fault in judgments.unusable[_ROWS_SHOWN:]]:
+        tell(f"Row {row_name(fault)} was not used: {fault['reason']}")
+    if rest := list(map(row_name, judgments.unusable[_ROWS_SHOWN:])):
         tell(f"Nor were rows {', '.join(rest)}; humans.json gives each reason.")
 
 
-def _texts(study: Study, given: Document | None) -> tuple[Document, Document]:
-    """The text to look segments up in, and the model's part of it: for the run's own text, what its trials saw."""
-    for name in study.manifest.names("test"):
-        whole = read = study.document(name)
-        if study.has(f"documents/uncut/{name}.txt"):
-            uncut = study.stored_document(f"uncut/{name}")
-            whole = uncut if uncut.sha256 == study.manifest.documents[name].source_sha256 else read
-        if given is None or given.text == whole.text:
-            return whole, read
-    if given is None:
+def _placed(
+    study: Study, sheets: Sequence[Sheet], given: Document | None, codes: Mapping[str, str] | None
+) -> tuple[list[_Text], Judgments]:
+    """The texts that people may have read, and their judgments in them."""
+    trials, texts = study.table_if_any("trials"), [_own_text(study, name) for name in study.manifest.names("test")]
+    if given is not None:
+        texts = [each for each in texts if each.whole.text == given.text][:1]
+        texts, trials = (texts, trials) if texts else ([_Text(given, given)], None)
+    if not texts:
         raise InputError(f"{study.path} has no test document. Name the text that people read with --text.")
-    return given, given
+    found = place_judgments(sheets, [each.whole for each in texts], trials, codes)
+    may_be_shuffled = main_condition(study) == "shuffled" or found.table.empty
+    if given is None and may_be_shuffled and (shuffled := study.documents("shuffled")):
+        # Segments that cross the edge of a shuffled block stand in only one order of the text, and so tell which.
+        other = place_judgments(sheets, shuffled, trials, codes)
+        if (len(other.table), other.recognised) > (len(found.table), found.recognised):
+            texts, found = [_Text(each, each) for each in shuffled], other
+    if found.table.empty:
+        examples = "; ".join(f"row {row_name(fault)}: {fault['reason']}" for fault in found.unusable[:3])
+        raise InputError(
+            f"No row of {listed([sheet.name for sheet in sheets], 'file')} can be used ({examples}). Check the "
+            f"columns, and that the participants read {listed([each.whole.name for each in texts], 'text')}; "
+            "--text names another."
+        )
+    return texts, found
 
 
-def _usable(look_up: Callable[[Document], Judgments], text: Document) -> int:
-    """Segments that cross the edge of a shuffled block stand in only one order of the text, and so tell which."""
-    with suppress(InputError):
-        return len(look_up(text).table)
-    return 0
+def _own_text(study: Study, name: str) -> _Text:
+    read = study.document(name)
+    if study.has(f"documents/uncut/{name}.txt"):
+        uncut = study.stored_document(f"uncut/{name}")
+        if uncut.sha256 == study.manifest.documents[name].source_sha256:
+            return _Text(uncut, read)
+    return _Text(read, read)
 
 
-def _binned(study: Study, table: pd.DataFrame, text: Document) -> pd.DataFrame:
-    """In the bins that the run's own pairs of this text have."""
-    edges = bin_edges(len(text), study.settings.segment_words)
+def _binned(study: Study, table: pd.DataFrame, texts: Sequence[Document]) -> pd.DataFrame:
+    """In the bins that the run's own pairs of these texts have."""
+    edges = bin_edges(max(map(len, texts)), study.settings.segment_words)
     return table.assign(**bin_columns(table["distance_words"].to_numpy(), edges))
 
 
@@ -105,20 +139,30 @@ def _within_context(study: Study, text: Document, segment_words: int) -> Documen
     return fit_text(text, study.spec, prompter, needs, limit, "give shorter segments")[0]
 
 
-def _with_pairs(table: pd.DataFrame, document: Document) -> pd.DataFrame:
+def _shown(table: pd.DataFrame, names: pd.Series, read: Mapping[str, Document]) -> pd.DataFrame:
+    """Each judgment as a trial: its `document`, and the segments as they stand there."""
     texts = {}
     for slot in "ab":
-        places = zip(table[f"position_{slot}"], table[f"words_{slot}"], strict=True)
-        texts[f"segment_{slot}"] = [document.passage(start, start + words) for start, words in places]
-    positions = np.sort(table[["position_a", "position_b"]].to_numpy())
-    return table.assign(**texts, pair=np.unique(positions, axis=0, return_inverse=True)[1].ravel())
+        places = zip(names, table[f"position_{slot}"], table[f"words_{slot}"], strict=True)
+        texts[f"segment_{slot}"] = [read[name].passage(start, start + words) for name, start, words in places]
+    return table[["position_a", "position_b"]].assign(**texts, document=names)
 
 
-def _with_model_answers(table: pd.DataFrame) -> pd.DataFrame:
-    preference = (table["logp_a"] - table["logp_b"]).to_numpy()
-    table = table.assign(
-        model_answer=np.select([preference > 0, preference < 0], ["A", "B"], "tie"),
-        model_correct=correctness(np.where(table["a_is_first"], preference, -preference)),
+def _with_model_answers(table: pd.DataFrame, shown: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    as_seen, other_order = (
+        trials.merge(answers, on=[*SHOWN, "document"], how="left")[["logp_a", "logp_b"]].to_numpy()
+        for trials in (shown, shown.rename(columns=_OTHER_ORDER))
     )
-    first = [*_OURS, "a_is_first", "response", "correct", "logp_a", "logp_b", "model_answer", "model_correct"]
+    preference, sign = as_seen[:, 0] - as_seen[:, 1], np.where(table["a_is_first"], 1, -1)
+    places = np.c_[pd.factorize(shown["document"])[0], np.sort(shown[["position_a", "position_b"]].to_numpy())]
+    table = table.assign(
+        **shown[["segment_a", "segment_b"]],
+        pair=np.unique(places, axis=0, return_inverse=True)[1].ravel(),
+        logp_a=as_seen[:, 0],
+        logp_b=as_seen[:, 1],
+        model_answer=np.select([preference > 0, preference < 0], ["A", "B"], "tie"),
+        model_correct=correctness(sign * preference),
+        model_margin=sign * (preference - (other_order[:, 0] - other_order[:, 1])),
+    )
+    first = [*_OURS, *_ANSWERS]
     return table[[*first, *(column for column in table if column not in first)]]
