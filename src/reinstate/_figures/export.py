@@ -46,7 +46,7 @@ def converted(svg: str, data: pd.DataFrame, suffix: str) -> bytes:
         return vl_convert.svg_to_pdf(_SIZE.sub(f' width="{width * points}" height="{height * points}"', svg, 1))
     if suffix == "png":
         return vl_convert.svg_to_png(svg, scale=PNG_SCALE)
-    return _csv(data) if suffix == "csv" else svg.encode()
+    return spreadsheet_csv(data) if suffix == "csv" else svg.encode()
 
 
 def size_of(svg: str) -> tuple[float, float]:
@@ -80,7 +80,7 @@ def _shortened(path: re.Match[str]) -> str:
     return _TRANSLATION.sub(lambda at: f'transform="translate({float(at[1]):.2f},{float(at[2]):.2f})"', tag)
 
 
-def _csv(data: pd.DataFrame) -> bytes:
+def spreadsheet_csv(data: pd.DataFrame) -> bytes:
     texts = {name: data[name].map(_as_text) for name in data if not pd.api.types.is_numeric_dtype(data[name])}
     return printable(data.assign(**texts).to_csv(index=False, lineterminator="\r\n")).encode()
 
