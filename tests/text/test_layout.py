@@ -19,7 +19,7 @@ def code():
 
 
 def test_lines_and_indentation_stay_however_they_were_saved():
-    saved = "\ufeff\r\n" + CODE.replace("\n", "  \r\n") + "\r\n\r\n"
+    saved = "\ufeff\r\n\x1b[32m" + CODE.replace("\n", "  \r\n").replace(" x", "\xa0x") + "\r\n\r\n"
     assert Document.from_text(saved, "code", keep_layout=True).text == CODE
     assert code().passage(1, 4) == "step_0(x):\n    # Add"
     assert code().sentence_starts[:5].tolist() == [0, 2, 5, 7, 11]
@@ -67,3 +67,37 @@ def test_find_gives_the_one_passage():
         code().find("Then stop")
     with pytest.raises(InputError, match="does not have"):
         code().find("Then go")
+
+
+@pytest.mark.parametrize("name", ["steps.py", "server.log.1", "Makefile", "notes.md", "steps.txt", "build.xml"])
+def test_any_file_of_characters_is_read_as_written(name, tmp_path):
+    (tmp_path / name).write_bytes(CODE.replace("\n", "\r\n").encode("utf-16"))
+    with pytest.warns(UserWarning, match="not UTF-8"):
+        assert reinstate.document(tmp_path / name, keep_layout=True).text == CODE
+
+
+def test_code_without_the_flag_points_to_it(tmp_path):
+    for name in ("steps.py", "steps.yaml"):
+        (tmp_path / name).write_text(CODE)
+    with pytest.warns(UserWarning, match="--keep-layout"):
+        assert reinstate.document(tmp_path / "steps.py").text == " ".join(CODE.split())
+    with pytest.raises(InputError, match="--keep-layout"):
+        reinstate.document(tmp_path / "steps.yaml")
+
+
+def test_a_page_has_the_lines_that_a_browser_shows(tmp_path):
+    page = "<html>\n <div>\n  <p>The tide\n   <i> goes</i> out,<br>\n  and in.</p>\n</div>"
+    (tmp_path / "poem.html").write_text(page + "<pre>if x:\n  <b>y</b>\n  z</pre>")
+    read = reinstate.document(tmp_path / "poem.html", keep_layout=True)
+    assert read.text == "The tide goes out,\nand in.\n\nif x:\n  y\n  z"
+
+
+def test_a_quoted_segment_has_the_lines_and_the_tokens_of_its_source(planted):
+    memory = planted.read(code())
+    for pair in reinstate.pairs(code(), 6, segment_words=7).itertuples():
+        passages = [reinstate.Passage(code(), start, start + 7) for start in (pair.earlier, pair.later)]
+        prompt = memory.prompt(reinstate.Wording()(*passages))
+        for slot, passage in zip("ab", passages, strict=True):
+            assert "\n" in passage.text
+            for spans in (prompt.spans, prompt.sources):
+                assert planted.tokenizer.decode(prompt.input_ids[slice(*spans[slot])]).strip() == passage.text

@@ -17,7 +17,7 @@ from reinstate._seeds import stream
 from reinstate._text import boundaries
 from reinstate._text.boundaries import Offsets, Unit
 from reinstate._text.messages import Message, exchange_starts, standard
-from reinstate._text.normalise import normalise, normalise_lines, visible
+from reinstate._text.normalise import as_shown, normalise, normalise_lines, visible
 
 _BETWEEN_TURNS = "\n\n"
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
@@ -258,7 +258,7 @@ def _split(text: str, name: str, layout: bool) -> Document:
 
 
 def _chat(messages: list[Message], name: str) -> Document:
-    contents = [visible(message["content"]) for message in messages]
+    contents = [as_shown(message["content"]) for message in messages]
     document, turns, start = _split(_BETWEEN_TURNS.join(contents), name, layout=True), [], 0
     for message, content in zip(messages, contents, strict=True):
         chars = start, start + len(content)
@@ -272,7 +272,7 @@ def _chat(messages: list[Message], name: str) -> Document:
 
 def _paragraph_starts(source: str, document: Document) -> tuple[int, ...]:
     """Blank lines divide paragraphs. Running text that has none has a paragraph on each line."""
-    source = visible(source).strip()
+    source = document.text if document.layout else visible(source).strip()
     paragraphs = _BLANK_LINE.split(source) if document.layout or _BLANK_LINE.search(source) else source.split("\n")
     # Cleaning only changes the spacing, so places are matched by counting the other characters.
     ends = np.cumsum([len("".join(paragraph.split())) for paragraph in paragraphs])

@@ -12,7 +12,7 @@ CONTAINER = "META-INF/container.xml"
 _ENCRYPTION = "META-INF/encryption.xml"
 
 
-def epub_text(members: dict[str, bytes], source: str, encoding: str | None) -> tuple[str, str]:
+def epub_text(members: dict[str, bytes], source: str, encoding: str | None, keep_layout: bool) -> tuple[str, str]:
     """The running text, and the markup of every page, whether or not it is in the reading order."""
     members = {_path(name): data for name, data in members.items()}
 
@@ -42,7 +42,7 @@ def epub_text(members: dict[str, bytes], source: str, encoding: str | None) -> t
         if name in locked_names:
             raise InputError(f"{source} is encrypted (DRM). Use a copy without DRM.")
         pages[name] = read(name)
-        chapters.append(html_text(pages[name], f"{name} in {source}"))
+        chapters.append(html_text(pages[name], f"{name} in {source}", keep_layout))
     for name in sorted(members.keys() - pages.keys() - contents - locked_names):
         if name.lower().endswith(("html", "htm")):
             pages[name] = members[name].decode(errors="replace")  # only to be counted

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from reinstate._errors import InputError
 from reinstate._notes import note
+from reinstate._text.normalise import COLOUR_CODE
 
 MAX_BYTES = 50_000_000
 ZIP_MAGIC = b"PK\x03\x04"
 # Short Western texts are mistaken for these encodings more often than files are saved in them.
 _RARE = ["utf-7", "hz", "mac-latin2", "mac-iceland", "mac-turkish", "cp855"]
-_CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b]")  # with the colours of text saved from a terminal
+_CONTROL_CODES = re.compile(rf"{COLOUR_CODE}|[\x00-\x08\x0e-\x1b]")
 
 
 def read_bytes(path: Path, max_bytes: int | None = None) -> bytes:

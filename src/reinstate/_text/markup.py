@@ -44,6 +44,9 @@ _NOTE_TARGET = re.compile(r"note|f[ot]*n|cite|ref", re.IGNORECASE)
 _GONE = "\0"
 _GONE_WITH_PUNCTUATION = re.compile(r"[\[(]\0(?:[ ,|–-]*\0)*[\])]|\0(?:, ?\0)*")
 
+_SPACES = re.compile(r"[ \t\r\n]+")
+_COLLAPSED = "\u2029"  # a space that shows only between words; any white space that texts do without would serve
+
 _XML_DECLARATION = re.compile(r"\A\s*<\?xml[^>]*>")
 _OUTSIDE_ENTITY = re.compile(r"<!ENTITY\s+(?:%\s+)?\S+\s+(?:SYSTEM|PUBLIC)\b")
 _NAMED_ENTITY = re.compile(r"&(\w+);")
@@ -76,12 +79,12 @@ def parse_xml(text: str, source: str) -> Any:
         raise InputError(f"{source} is not well-formed XML ({error.msg}). Repair it or download it again.") from None
 
 
-def html_text(text: str, source: str) -> str:
+def html_text(text: str, source: str, keep_layout: bool = False) -> str:
     from lxml import etree
 
     if _XML_DECLARATION.match(text) or "<!ENTITY" in text:
         try:
-            return element_text(parse_xml(text, source))
+            return element_text(parse_xml(text, source), keep_layout)
         except InputError:
             if "<!ENTITY" in text:
                 raise  # other faults are ones that a browser forgives too
@@ -92,11 +95,16 @@ def html_text(text: str, source: str) -> str:
     root = etree.fromstring(f"{text}\n".encode(), parser)
     for error in parser.error_log.filter_from_fatals():
         raise InputError(f"{source} cannot be read past line {error.line} ({error.message}). Save it as plain text.")
-    return "" if root is None else element_text(root)
+    return "" if root is None else element_text(root, keep_layout)
 
 
-def element_text(root: Any) -> str:
-    """What a reader would take for an element's text, with blank lines between blocks."""
+def element_text(root: Any, keep_layout: bool = False) -> str:
+    """What a reader would take for an element's text, with blank lines between blocks.
+
+    With `keep_layout`, its lines are those that a browser shows, and not those of the source.
+    """
+    if keep_layout:
+        _collapse_spaces(root)
     around_main = _around_main(root)
     pieces = [" "]
     pending = [root]  # a stack, since old pages nest deeper than Python recurses
@@ -111,12 +119,26 @@ def element_text(root: Any) -> str:
             if _is_mark(node, tag, roles, pieces[-1]):
                 pending.append(_GONE)
             elif node not in around_main and not _is_hidden(node, tag, roles) and not _is_menu(node, tag):
-                pending.append(gap)
+                pending.append("" if keep_layout and tag == "br" else gap)
                 for child in reversed(node):
                     pending += [child.tail or "", child]
                 pending.append(node.text or "")
             pending.append(gap)
-    return _GONE_WITH_PUNCTUATION.sub("", "".join(pieces[1:]))
+    text = _GONE_WITH_PUNCTUATION.sub("", "".join(pieces[1:]))
+    if not keep_layout:
+        return text
+    text = re.sub(f"{_COLLAPSED}+", _COLLAPSED, text).replace(f"\n{_COLLAPSED}", "\n").replace(_COLLAPSED, " ")
+    return re.sub(r"\n{3,}", "\n\n", text)
+
+
+def _collapse_spaces(root: Any) -> None:
+    """Outside <pre>, each run of white space becomes `_COLLAPSED`."""
+    preformatted = {element for pre in root.iter("{*}pre") for element in pre.iter()}
+    for element in root.iter():
+        if element.text and element not in preformatted and isinstance(element.tag, str):
+            element.text = _SPACES.sub(_COLLAPSED, element.text)
+        if element.tail and element.getparent() not in preformatted:
+            element.tail = _SPACES.sub(_COLLAPSED, element.tail)
 
 
 def _around_main(root: Any) -> set[Any]:

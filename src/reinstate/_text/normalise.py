@@ -5,6 +5,7 @@ import unicodedata
 
 import regex
 
+COLOUR_CODE = r"\x1b\[[0-9;]*m"  # in text saved from a terminal
 # A soft hyphen at a line's end joins the two halves of its word.
 _BROKEN_WORD = re.compile("\xad[ \t]*[\r\n]+[ \t]*")
 # Control codes, BOMs, soft hyphens, zero-width spaces, direction marks and lone surrogates. The zero-width joiner and
@@ -29,6 +30,11 @@ def visible(text: str) -> str:
     return unicodedata.normalize("NFC", re.sub("\r+\n?", "\n", _INVISIBLE.sub("", text)))
 
 
+def as_shown(text: str) -> str:
+    """As `visible`, without a terminal's colours, and with plain spaces for the no-break ones that pasting leaves."""
+    return visible(re.sub(COLOUR_CODE, "", text).replace("\xa0", " "))
+
+
 def normalise_lines(text: str) -> str:
-    """As `visible`, without spaces at the ends of lines or blank lines at the ends of the text. Idempotent."""
-    return "\n".join(line.rstrip() for line in visible(text).splitlines()).strip("\n")
+    """As `as_shown`, without spaces at the ends of lines or blank lines at the ends of the text. Idempotent."""
+    return "\n".join(line.rstrip() for line in as_shown(text).splitlines()).strip("\n")

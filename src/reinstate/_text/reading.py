@@ -7,9 +7,9 @@ from pathlib import Path
 
 from reinstate._errors import InputError
 from reinstate._notes import note
-from reinstate._text import epub
+from reinstate._text import epub, pdf, word
 from reinstate._text.document import Document
-from reinstate._text.files import ZIP_MAGIC, decode, read_bytes, read_text, unpack
+from reinstate._text.files import ZIP_MAGIC, decode, read_bytes, unpack
 from reinstate._text.gutenberg import strip_gutenberg, without_licence
 from reinstate._text.hansard import hansard_text
 from reinstate._text.markdown import markdown_text
@@ -22,21 +22,31 @@ Reader = Callable[[str, str], str]  # (the file's characters, its name for messa
 
 _PLAIN_SUFFIXES = {"", ".txt", ".text", ".utf-8", ".utf8"}
 _CHAT_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+# Code and logs. With a kept layout, any other unknown suffix is read in the same way.
+_CODE_SUFFIXES = {
+    *(".c", ".cc", ".cpp", ".cs", ".css", ".cu", ".diff", ".go", ".h", ".hpp", ".hs", ".java", ".jl", ".js", ".jsx"),
+    *(".kt", ".log", ".lua", ".m", ".patch", ".php", ".pl", ".py", ".r", ".rb", ".rs", ".scala", ".sh", ".sql"),
+    *(".swift", ".ts", ".tsx"),
+}
 _READERS: dict[str, Reader] = {
     **dict.fromkeys([".md", ".markdown"], markdown_text),
     **dict.fromkeys([".html", ".htm", ".xhtml"], html_text),
     **dict.fromkeys([".srt", ".vtt"], subtitle_text),
     ".xml": hansard_text,
 }
+_BINARY_FORMATS = {  # with what to say of a file that only has the suffix
+    ".epub": "is not a zip archive, as every EPUB is",
+    ".docx": "is not a zip archive, as every Word document is",
+    ".pdf": "does not begin as a PDF does",
+}
 # What a folder's files must end in to count as texts.
-SUFFIXES = {*_PLAIN_SUFFIXES, *_CHAT_SUFFIXES, *_READERS, ".epub"} - {""}
+SUFFIXES = {*_PLAIN_SUFFIXES, *_CHAT_SUFFIXES, *_CODE_SUFFIXES, *_READERS, *_BINARY_FORMATS} - {""}
 _OTHER_FORMATS = {
-    b"%PDF-": "a PDF",
     b"{\\rtf": "an RTF document",
-    b"\xd0\xcf\x11\xe0": "an Office document",
     b"\x1f\x8b": "a gzip archive",
     b"version https://git-lfs": "a Git LFS pointer",
 }
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"  # Word also wraps an encrypted .docx in this format
 _PROLOG = r"\s*(?:<\?.*?\?>\s*|<!--.*?-->\s*)*+"
 HTML_PAGE = re.compile(rf"{_PROLOG}<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE | re.DOTALL)
 _XML_FILE = re.compile(rf"\s*<\?xml|{_PROLOG}<(?:!DOCTYPE\s+)?publicwhip", re.DOTALL)
@@ -55,12 +65,23 @@ _MARKUP = re.compile(
 
 
 def read_document(path: str | Path, encoding: str | None = None, keep_layout: bool = False) -> Document:
-    """Read plain text, Markdown, HTML, EPUB, SRT, VTT or Hansard XML. The document is named after the file's stem."""
+    """Read any format of docs/inputs.md. The document is named after the file's stem."""
     path = Path(path).expanduser()
-    if path.suffix.lower() in _CHAT_SUFFIXES:
-        messages = chat_messages(read_text(path, encoding), str(path), one_a_line=path.suffix.lower() != ".json")
+    data, suffix = read_bytes(path), path.suffix.lower()
+    if texts := _from_binary(data, path, encoding, keep_layout):
+        running, saved = texts
+    elif suffix in _CHAT_SUFFIXES:
+        messages = chat_messages(decode(data, str(path), encoding), str(path), one_a_line=suffix != ".json")
         return Document.from_messages(messages, path.stem)
-    running, saved = _running_and_saved_text(path, encoding)
+    elif suffix in _PLAIN_SUFFIXES or suffix in _READERS:
+        saved = decode(data, str(path), encoding)
+        running = _without_markup(saved, path, keep_layout)
+    elif keep_layout or suffix in _CODE_SUFFIXES:
+        if not keep_layout:
+            note(f"{path} is read as running text, on one line. To keep its lines, add --keep-layout.")
+        return Document.from_text(decode(data, str(path), encoding), path.stem, keep_layout)
+    else:
+        raise _unsupported(path, f"a {suffix} file", " To read it line by line, as code or a log, add --keep-layout.")
     text = strip_gutenberg(running)
     if not normalise(text):
         raise InputError(f"{path} is empty once its markup and headers are taken away. Give a file with running text.")
@@ -82,24 +103,38 @@ def _note_dropped_words(path: Path, saved: str, text: str) -> None:
         )
 
 
-def _running_and_saved_text(path: Path, encoding: str | None) -> tuple[str, str]:
-    data, suffix = read_bytes(path), path.suffix.lower()
+def _from_binary(data: bytes, path: Path, encoding: str | None, keep_layout: bool) -> tuple[str, str] | None:
+    """The running text and all the saved text of a PDF, EPUB or Word document. None for a file of characters."""
+    named = _BINARY_FORMATS.get(path.suffix.lower())
+    if data.startswith(pdf.MAGIC) or (named and pdf.MAGIC in data[:1024]):  # readers allow bytes before it
+        return pdf.pdf_text(data, str(path), keep_layout)
     if data.startswith(ZIP_MAGIC):
         members = unpack(data, str(path))
-        if epub.CONTAINER not in members:
-            raise _unsupported(path, "a zip archive or an Office document")
-        return epub.epub_text(members, str(path), encoding)
+        if epub.CONTAINER in members:
+            return epub.epub_text(members, str(path), encoding, keep_layout)
+        if any(name.startswith("word/") for name in members):
+            return word.word_text(data, members, str(path), keep_layout)
+        raise _unsupported(path, "a zip archive, or an Office document other than Word's .docx")
+    if data.startswith(_OLD_OFFICE):
+        raise InputError(
+            f"{path} is an old Office document such as .doc, or is encrypted. "
+            "Open it in Word and save it as .docx, without a password."
+        )
     for magic, kind in _OTHER_FORMATS.items():
         if data.startswith(magic):
             raise _unsupported(path, kind)
-    if suffix == ".epub":
-        raise InputError(f"{path} is not a zip archive, as every EPUB is. Download it again.")
-    if suffix not in _PLAIN_SUFFIXES and suffix not in _READERS:
-        raise _unsupported(path, f"a {suffix} file")
-    text = decode(data, str(path), encoding)
-    reader = _reader_by_content(text) or _READERS.get(suffix)
-    running = reader(text, str(path)) if reader and text.strip() else text
-    return running, text
+    if named:
+        raise InputError(f"{path} {named}, and may be damaged. Download or save it again.")
+    return None
+
+
+def _without_markup(text: str, path: Path, keep_layout: bool) -> str:
+    reader = _reader_by_content(text) or _READERS.get(path.suffix.lower())
+    if keep_layout and reader is html_text:
+        return html_text(text, str(path), keep_layout)
+    # Markdown's markup is its layout, and XML other than Hansard is code.
+    is_code = keep_layout and (reader is markdown_text or (reader is hansard_text and "<publicwhip" not in text))
+    return reader(text, str(path)) if reader and text.strip() and not is_code else text
 
 
 def _reader_by_content(text: str) -> Reader | None:
@@ -111,8 +146,8 @@ def _reader_by_content(text: str) -> Reader | None:
     return subtitle_text if SUBTITLES.match(text) else None
 
 
-def _unsupported(path: Path, kind: str) -> InputError:
+def _unsupported(path: Path, kind: str, advice: str = "") -> InputError:
     return InputError(
         f"{path} is {kind}, which is not supported. Save its text as plain text (.txt), or give Markdown, HTML, EPUB, "
-        "SRT, VTT or Hansard XML."
+        f"PDF, Word, SRT, VTT, Hansard XML or a chat in JSON.{advice}"
     )
