@@ -25,7 +25,7 @@ _LIGATURE = re.compile("[\ufb00-\ufb06]")
 _ROMAN_NUMERAL = re.compile(r"(?=.)x{0,3}(?:ix|iv|v?i{0,3})")
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…:][\p{Pe}\p{Pf}\"']*$")
 _WORD = regex.compile(r"\p{L}+(?:-\p{L}+)*")
-_BROKEN_WORD = regex.compile(r"(?<![\p{L}-])([\p{L}-]*\p{L})[-\u2010]\n(?=(\p{L}+))")
+_BROKEN_WORD = regex.compile(r"(?<![\p{L}-])([\p{L}-]*\p{L})(?:-| ?\u2010)\n(?=(\p{L}+))")
 _UNREADABLE = regex.compile(r"[\x00-\x08\x0e-\x1f\ufffd\p{Co}]")
 
 
