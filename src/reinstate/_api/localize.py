@@ -18,7 +18,7 @@ from reinstate._heads import parse_head
 from reinstate._notes import note
 from reinstate._progress import progress
 from reinstate._prompts.question import ALL, Passage
-from reinstate._prompts.segments import disjoint_starts, partners, segments
+from reinstate._prompts.segments import Shots, disjoint_starts, limits, partners, segments
 from reinstate._prompts.sort import Wording, questions_of
 from reinstate._run.folder import Arrays
 from reinstate._seeds import stream
@@ -153,20 +153,21 @@ def require_distinct(source: str, document: Document, others: Iterable[tuple[str
             note(overlap)
 
 
-def room_for_segments(source: str, document: Document, words: int) -> int:
+def room_for_segments(source: str, document: Document, words: int, shots: Shots = ()) -> int:
     """How many separate segments a document holds. Too few are refused."""
-    room = len(disjoint_starts(document, words))
+    room = len(disjoint_starts(document, words, shots))
     if room < _FEWEST_SEGMENTS:
         raise InputError(
-            f"{source} has room for {room} separate segments of {words} {document.unit}, and "
+            f"{source} has room for {room} separate segments of {words} {document.unit}{limits(document, shots)}, and "
             f"localisation needs {_FEWEST_SEGMENTS}. Give a longer text or limit, or shorten --segment-words."
         )
     return room
 
 
-def draw_segments(document: Document, wanted: int, words: int, seed: int) -> pd.DataFrame:
+def draw_segments(document: Document, wanted: int, words: int, seed: int, shots: Shots = ()) -> pd.DataFrame:
     """The `segment`, `position` and `text` of as many as are wanted, or as fit."""
-    drawn = segments(document, min(wanted, room_for_segments(document.name, document, words)), words, seed)
+    count = min(wanted, room_for_segments(document.name, document, words, shots))
+    drawn = segments(document, count, words, seed, shots=shots)
     positions, texts = [passage.start for passage in drawn], [passage.text for passage in drawn]
     return pd.DataFrame({"segment": range(len(drawn)), "position": positions, "text": texts})
 

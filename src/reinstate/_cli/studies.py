@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from reinstate._runner.plan import Plan
 
 LOCALISATION = ("preset", "fit", "heldout", "text", "max_tokens", "max_words", "segment_words", "segments", "pairs")
-COMMON = ("dtype", "yarn", "quantize", "encoding", "seed", "chat", *RESOURCES)
+PROMPT = ("chat", "system", "shots", "think")
+COMMON = ("dtype", "yarn", "quantize", "encoding", "keep_layout", "seed", *PROMPT, *RESOURCES)
 _OF_ONE_STEP = tuple(dict.fromkeys(name for step in STUDY_STEPS for name in STEPS[step].inputs))
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. By default, runs/MODEL-PRESET.")]

@@ -23,6 +23,7 @@ from reinstate._models.planted import build_planted
 from reinstate._models.shapes import shape_config
 from reinstate._models.tokenizer import builtin_tokenizer
 from reinstate._notes import note
+from reinstate._prompts.prompt import Prompters
 
 RANDOM = "random:"
 PLANTED = "planted"
@@ -49,6 +50,10 @@ class ModelSpec:
     @property
     def text_config(self) -> Any:
         return self.config.get_text_config()
+
+    @cached_property
+    def prompters(self) -> Prompters:
+        return Prompters(self.tokenizer)
 
     @property
     def context(self) -> int | None:

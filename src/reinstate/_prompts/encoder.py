@@ -68,7 +68,8 @@ class Encoder:
             or (_MARK.search(token.content) and token.content in template)
         }
         tags = [token.content for token in added.values() if token.content in self._controls and not token.special]
-        self._allowed = {Markup: _any_of(self._controls), Reply: _any_of(tags)}
+        self.controls = _any_of(self._controls)
+        self._allowed = {Markup: self.controls, Reply: _any_of(tags)}
 
     def encode(self, pieces: Sequence[str]) -> Encoded:
         found = self.tokenizer("".join(pieces), add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -80,7 +81,8 @@ class Encoder:
             found = backend.encode("".join(pieces), add_special_tokens=False)
             ids, offsets = [originals.get(number, number) for number in found.ids], found.offsets
         ordered = np.maximum.accumulate(np.array(offsets, dtype=np.int64).reshape(-1, 2))
-        return Encoded(ids, ordered, [0, *accumulate(map(len, pieces))])
+        # Stored by column, since a search in a strided column would copy it each time.
+        return Encoded(ids, np.asfortranarray(ordered), [0, *accumulate(map(len, pieces))])
 
     def check_round_trip(self, name: str, text: str, ids: list[int]) -> None:
         """Says so if a text's tokens do not decode to it, and refuses if much is lost."""

@@ -6,6 +6,8 @@ import numpy as np
 
 from reinstate._errors import InputError
 from reinstate._prompts.prompt import Prompter, PromptPrefix
+from reinstate._prompts.question import Example
+from reinstate._prompts.segments import turn_numbers
 from reinstate._prompts.sort import Wording
 from reinstate._text import Document
 
@@ -22,15 +24,26 @@ def tokens_of(
     )
 
 
-def prompt_tokens(prefix: PromptPrefix, wording: Wording, segment_words: int) -> int:
-    """An upper bound on the length of a prompt with any two segments of this document."""
+def prompt_tokens(prefix: PromptPrefix, wording: Wording, segment_words: int, shots: int = 0) -> int:
+    """An upper bound on the length of a prompt with any two segments of this document, after `shots` examples more."""
     document = prefix.document
     assert document is not None
     words = min(segment_words, len(document))
     starts = np.arange(len(document) - words + 1)
     first, last = tokens_of(prefix.offsets, document, starts, starts + words)
-    frame = len(prefix.encode(wording("x", "x")).ids)
-    return len(prefix.ids) + frame + 2 * (int((last - first).max()) + _SLACK)
+    within = turn_numbers(document, starts) == turn_numbers(document, starts + words - 1)
+    segments = 2 * (int((last - first).max(where=within, initial=0)) + _SLACK)
+    prompter, blank = prefix.prompter, wording("x", "x")
+    examples = shots * (segments + _SLACK)
+    if shots:
+        bare = PromptPrefix(prompter, None)
+        examples += length_with(bare, [blank.answered(0)] * shots) - len(bare.ids)
+    return len(prefix.ids) + examples + len(prefix.encode(blank).ids) + segments + prompter.think
+
+
+def length_with(prefix: PromptPrefix, shots: Sequence[Example]) -> int:
+    """The prefix's tokens once these examples follow the document."""
+    return len(PromptPrefix(prefix.prompter, prefix.document, shots).ids)
 
 
 def cut_to_fit(
@@ -41,7 +54,7 @@ def cut_to_fit(
     reorderings: Callable[[Document], Sequence[Document]] = lambda _: [],
 ) -> Document:
     """The start of a document, such that it and each of its `reorderings` need at most `limit` tokens."""
-    document = document.cut(8 * limit)  # no token holds 8 words, so the rest need not be tokenised
+    document = prompter.readable(document).cut(8 * limit)  # no token holds 8 words, so the rest need not be tokenised
     while True:
         prefixes = [PromptPrefix(prompter, version) for version in (document, *reorderings(document))]
         excess = max(map(needs, prefixes)) - limit

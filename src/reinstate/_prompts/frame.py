@@ -2,22 +2,45 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from reinstate._errors import InputError, first_line
 from reinstate._prompts.encoder import Markup
 
-_MESSAGE, _REPLY = "Tell {me} 'this'\n\n\"MESSAGE\" <b>", "THE-REPLY"
+Render = Callable[[list[dict[str, Any]], bool], str]  # takes messages, and whether to open the next reply
+
+_MESSAGE, _THOUGHT, _REPLY = "Tell {me} 'this'\n\n\"MESSAGE\" <b>", "THE-THOUGHT", "THE-REPLY"
+_ASKED = {"role": "user", "content": _MESSAGE}
+_THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")  # under which templates look for a reply's reasoning
 _DATE = datetime(2024, 7, 26)  # a template that writes today's date would make tomorrow's run another one
 _THINKING_TAG = re.compile(r"[<\[◁]\|?(?:\w+:|(?:start|begin)\w*?)?(?:think|thought|reason)\w*\|?[>\]▷]", re.IGNORECASE)
 _STILL_THINKING = re.compile(r"(analysis<\|message\|>|<\|think\w*\|>|(think|thought|reason)[\w ]*:)\s*$", re.IGNORECASE)
 
 
+def has_template(tokenizer: Any, chat: bool) -> bool:
+    return chat and bool(getattr(tokenizer, "chat_template", None))
+
+
+def renderer(tokenizer: Any, thinking: bool = False) -> Render:
+    """The chat template as a function of messages whose content is text."""
+    cause = "it rewrites the message"
+    for as_parts in (False, True):  # some vision models take only a list of parts
+        render = partial(_render, tokenizer, thinking, as_parts)
+        try:
+            if render([_ASKED], True).count(_MESSAGE) == 1:
+                return render
+        except Exception as error:  # a template may raise anything
+            cause = first_line(error)
+    raise InputError(f"This model's chat template fails ({cause}). Run it as a base model, with chat off (--no-chat).")
+
+
 def frame(tokenizer: Any, chat: bool) -> tuple[list[int], Markup, Markup]:
     """A base model's leading tokens, the text before the message, and the text between it and a reply's words."""
-    if not chat or not getattr(tokenizer, "chat_template", None):
+    if not has_template(tokenizer, chat):
         return _leading_tokens(tokenizer), Markup(""), Markup("\n\n")
     before, after, _ = _chat_frame(tokenizer)
     return [], Markup(before), Markup(after)
@@ -25,9 +48,28 @@ def frame(tokenizer: Any, chat: bool) -> tuple[list[int], Markup, Markup]:
 
 def open_ending(tokenizer: Any, chat: bool) -> Markup:
     """What follows the message when the model writes all of its reply, including any space that starts it."""
-    if not chat or not getattr(tokenizer, "chat_template", None):
+    if not has_template(tokenizer, chat):
         return Markup("\n\n")
     return Markup(_chat_frame(tokenizer)[2])
+
+
+def thinking_block(tokenizer: Any, chat: bool) -> tuple[str, str] | None:
+    """The text between the message and a thought, and between that and the reply's words, if the model has a block.
+
+    A finished reply with its reasoning shows both. Failing that, the block is that of a tag that the model knows.
+    """
+    if not has_template(tokenizer, chat):
+        return None
+    _, prompted, replied = _renderings(renderer(tokenizer, thinking=True), dict.fromkeys(_THOUGHT_KEYS, _THOUGHT))
+    opening, found, closing = replied.partition(_THOUGHT)
+    if found and opening.startswith(prompted.rstrip()):
+        return opening, closing
+    if closing := _closing_tag(prompted):
+        return prompted, f"\n{closing}\n\n"
+    for tag in _THINKING_TAG.findall(" ".join([tokenizer.get_chat_template(), *tokenizer.get_added_vocab()])):
+        if tag not in prompted and (closing := _closing_tag(tag)):
+            return f"{prompted}{tag}\n", f"\n{closing}\n\n"
+    return None
 
 
 def template_note(tokenizer: Any, chat: bool) -> str:
@@ -47,7 +89,7 @@ def _chat_frame(tokenizer: Any) -> tuple[str, str, str]:
     The template's generation prompt decides. A finished reply may show more before its words, such as a space or the
     name of a channel, and that is kept.
     """
-    before, prompted, replied = _renderings(tokenizer)
+    before, prompted, replied = _renderings(renderer(tokenizer))
     if replied.startswith(prompted):
         only_space = not replied.removeprefix(prompted).strip()
         return before, _closed(replied), _closed(prompted if only_space else replied)
@@ -57,42 +99,40 @@ def _chat_frame(tokenizer: Any) -> tuple[str, str, str]:
     return before, after, after
 
 
-def _renderings(tokenizer: Any) -> tuple[str, str, str]:
+def _renderings(render: Render, details: dict[str, str] | None = None) -> tuple[str, str, str]:
     """The text before the message, after it in the generation prompt, and after it before a finished reply, if any."""
-    cause = "it rewrites the message"
-    for content in (str, lambda text: [{"type": "text", "text": text}]):  # some vision models take only a list
-        asked, finished = [{"role": "user", "content": content(_MESSAGE)}], ""
-        with suppress(Exception):  # a template may raise anything
-            finished = _render(tokenizer, [*asked, {"role": "assistant", "content": content(_REPLY)}], False)
-        try:
-            prompt = _render(tokenizer, asked, True)
-        except Exception as error:
-            cause = first_line(error)
-            continue
-        if prompt.count(_MESSAGE) == 1:
-            before, prompted = prompt.split(_MESSAGE)
-            replied, found, _ = finished.partition(_MESSAGE)[2].partition(_REPLY)
-            return before, prompted, replied if found else ""
-    raise InputError(f"This model's chat template fails ({cause}). Run it as a base model, with chat off (--no-chat).")
+    finished = ""
+    with suppress(Exception):  # a template may raise anything
+        finished = render([_ASKED, {"role": "assistant", "content": _REPLY, **(details or {})}], False)
+    before, prompted = render([_ASKED], True).split(_MESSAGE)
+    replied, found, _ = finished.partition(_MESSAGE)[2].partition(_REPLY)
+    return before, prompted, replied if found else ""
 
 
 def _closed(ending: str) -> str:
     """With the end of any thinking block that it leaves open."""
+    closing = _closing_tag(ending)
+    return f"{ending.rstrip()}\n\n{closing}\n\n" if closing else ending
+
+
+def _closing_tag(ending: str) -> str | None:
     for tag in _THINKING_TAG.findall(ending):
         closing = re.sub("start|begin", "end", tag).replace("START", "END").replace("BEGIN", "END")
         if closing == tag and "|" not in tag:
             closing = f"{tag[0]}/{tag[1:]}"
         if ending.count(tag) > ending.count(closing):
-            return f"{ending.rstrip()}\n\n{closing}\n\n"
-    return ending
+            return closing
+    return None
 
 
-def _render(tokenizer: Any, messages: list[dict[str, Any]], open_reply: bool) -> str:
+def _render(tokenizer: Any, thinking: bool, as_parts: bool, messages: list[dict[str, Any]], open_reply: bool) -> str:
+    if as_parts:
+        messages = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
     return tokenizer.apply_chat_template(
         messages,
         tokenize=False,
         add_generation_prompt=open_reply,
-        enable_thinking=False,
+        enable_thinking=thinking,
         chat_template=_frozen_clock() + tokenizer.get_chat_template(),
     )
 

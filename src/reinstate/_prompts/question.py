@@ -1,6 +1,7 @@
 """Questions about a document, and the passages that they quote."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from string import Formatter
 
 from reinstate._arguments import checked
@@ -8,6 +9,28 @@ from reinstate._errors import InputError
 from reinstate._text import Passage
 
 ALL, OTHERS = "all", "others"
+
+
+@checked
+@dataclass(frozen=True)
+class Example:
+    """A worked example, which the model reads after the document as an earlier question and its own answer.
+
+    `worked_examples` draws those of a study. `Question.answered` makes one from any question.
+
+    Attributes:
+        question: The user's words.
+        answer: The model's.
+        passages: The [start, stop) words of the document that it quotes.
+
+    Example:
+        shot = reinstate.Example("Does the text mention ice?", "Yes")
+        print(lm.read(text, shots=[shot]).ask(reinstate.Question("Does the text mention trams?", ["Yes", "No"])))
+    """
+
+    question: str
+    answer: str
+    passages: tuple[tuple[int, int], ...] = ()
 
 
 @checked
@@ -21,6 +44,10 @@ class Question:
         labels: The answers to compare, spelled as they follow `reply`, so usually with a leading space.
         reply: How the model's reply opens.
         fields: A `Passage` or any text for each field. It stays plain text, whatever it holds.
+
+    Example:
+        question = reinstate.Question("Is this early or late? {quote}", [" early", " late"], "It is", quote=passages[0])
+        print(memory.ask(question))
     """
 
     def __init__(self, template: str, labels: Sequence[str] = (), reply: str = "", **fields: Passage | str) -> None:
@@ -38,6 +65,21 @@ class Question:
 
     def __repr__(self) -> str:
         return f"Question({self.template!r}, labels={list(self.labels)}, fields={list(self.fields)})"
+
+    def answered(self, label: int) -> Example:
+        """This question as a worked example, whose answer is the label with this index.
+
+        Example:
+            print(questions[0].answered(0).answer)
+        """
+        if label not in range(len(self.labels)):
+            raise InputError(f"{self!r} has no label {label!r}. Give the index of the right one, counted from 0.")
+        asked, reply = (
+            "".join(text + (text_of(self.fields[name]) if name else "") for text, name in pieces(template))
+            for template in (self.template, self.reply)
+        )
+        quoted = tuple((field.start, field.stop) for field in self.fields.values() if isinstance(field, Passage))
+        return Example(asked, (reply + self.labels[label]).strip(), quoted)
 
 
 def text_of(field: Passage | str) -> str:

@@ -16,7 +16,17 @@ _PAIR_COLUMNS = ["pair", "earlier", "later", "earlier_text", "later_text"]
 @checked
 @dataclass(frozen=True)
 class Wording:
-    """How a pair is put to the model. `question` holds `{a}` and `{b}`; `labels` are the answers A and B."""
+    """How a pair is put to the model.
+
+    Attributes:
+        question: The rest of the user's message, holding `{a}` and `{b}`.
+        reply: How the model's reply opens.
+        labels: The answers A and B, spelled as they follow `reply`.
+
+    Example:
+        wording = reinstate.Wording("Segment A: {a}\\n\\nSegment B: {b}\\n\\nWhich came first?")
+        trials = memory.judge(pairs, wording=wording)
+    """
 
     question: str = "Which of these two segments came first in the text?\n\nSegment A: {a}\n\nSegment B: {b}"
     reply: str = "Answer: Segment"

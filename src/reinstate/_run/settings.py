@@ -44,6 +44,7 @@ class Settings(BaseModel):
     text: str | None = Field("gutenberg:69087", description="The test document, whose passages the model orders.")
     booksort: str | None = Field(None, description="A folder of Book-SORT's CSV files, in place of a text.")
     encoding: str | None = Field(None, description="The encoding of your files, if it is in doubt.")
+    keep_layout: bool = Field(False, description="Keep your files' line breaks and indentation, as for code or verse.")
 
     max_tokens: Count | None = Field(100_000, description="Cut each text so that its prompts have at most this many.")
     max_words: Count | None = Field(None, description="Cut each text to at most this many words.")
@@ -58,6 +59,9 @@ class Settings(BaseModel):
     reply: str | None = Field(None, description="How the model's reply opens.")
     labels: tuple[str, str] | None = Field(None, description="The answers A and B, as they follow the reply.")
     chat: bool = Field(True, description="Use the model's chat template, if it has one.")
+    system: str | None = Field(None, description="A system message.")
+    shots: Natural = Field(0, description="Worked examples to show after the text, before each question.")
+    think: Natural = Field(0, description="Let the model think for up to this many tokens before its answer is scored.")
 
     steps: tuple[str, ...] = Field(("all",), min_length=1, description="The steps to run, separated by commas, or all.")
     alphas: tuple[FiniteFloat, ...] = Field(

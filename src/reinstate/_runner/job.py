@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from reinstate._prompts.question import Example
 from reinstate._run.folder import Arrays, RunFolder
 from reinstate._run.settings import Resources, Settings
 from reinstate._text import Document
@@ -37,6 +38,9 @@ class Source(NamedTuple):
     intro: str
     rope: bool
     random_init: bool
+    system: str | None = None
+    shots: tuple[Example, ...] = ()
+    think: int = 0
 
     @property
     def words(self) -> int:
@@ -67,7 +71,7 @@ class Job:
     @cached_property
     def folder(self) -> str:
         """Where its chunks are saved. Half-finished runs of earlier releases depend on this hash."""
-        document, *how = self.source
+        document, *how = self.source if any(self.source[4:]) else self.source[:4]  # those had only four fields
         parts = (self.name, document and document.sha256, *how)
         digest = hashlib.sha256(f"{parts}{self.items.to_json(orient='values')}".encode()).hexdigest()
         return f"{PARTIAL}/{digest[:20]}"

@@ -49,15 +49,17 @@ def plan(steps: Steps, given: Mapping[str, Any], out: Path | None, earlier_notes
     settings, resources = resolve(given)
     wanted = checked_steps(settings.steps, [name for name, step in steps.items() if step.in_study])
     settings, device = settings.model_copy(update={"steps": wanted}), _working_device(resources)
+    folder = RunFolder(out or _default_folder(settings))
     with collecting_notes() as notes:
         spec = describe(settings.model, resources.trust_remote_code, settings.yarn, settings.quantize)
         if settings.no_rope and not has_rope(spec.text_config):
             raise InputError(f"{spec.name} has no rotary position embedding to turn off. Leave out --no-rope.")
         if not all(spec.heads_by_layer):
             note("Some layers have no attention heads. A recurrent one may keep time where no head shows it.")
-        stimuli = Stimuli(settings, spec)
-        stimuli.prepare([step for step in schedule(steps, wanted) if not step.follows], "pairs" in given)
-    folder = RunFolder(out or _default_folder(settings))
+        stimuli, due = Stimuli(settings, spec), [step for step in schedule(steps, wanted) if not step.follows]
+        if not (resumed := _repeats(folder, stimuli.settings, steps) and stimuli.resume(folder, due)):
+            stimuli.prepare(due, "pairs" in given)
+    notes = [*stimuli.notes, *earlier_notes, *notes, template_note(spec.tokenizer, settings.chat)]
     dtype: str = settings.dtype
     if dtype == "auto" and has_results(folder, steps):  # the same command goes on, on any machine
         dtype = folder.manifest.model.dtype
@@ -66,7 +68,7 @@ def plan(steps: Steps, given: Mapping[str, Any], out: Path | None, earlier_notes
         seeds={"root": settings.seed},
         model=model_entry(spec, placement.choose_dtype(spec, dtype, device), settings.chat),
         documents=stimuli.entries,
-        notes=[*stimuli.notes, *earlier_notes, *notes, template_note(spec.tokenizer, settings.chat)],
+        notes=folder.manifest.notes if resumed else notes,
         versions=versions(),
         begun=[],
     )
@@ -99,9 +101,15 @@ def reopening(steps: Steps, folder: RunFolder, given: Mapping[str, Any], command
         yield study
 
 
-def read_as_run(run: RunFolder, spec: ModelSpec, given: Mapping[str, Any], document: Document) -> Memory:
-    """Any text, read with a run's model and prompt. It writes nothing. `given` is as for `reopening`."""
-    worker, source = Worker(_recipe(run, spec, resolve(given)[1]), spec), source_of(run.manifest.settings, document)
+def read_as_run(
+    run: RunFolder, spec: ModelSpec, given: Mapping[str, Any], document: Document, **changes: Any
+) -> Memory:
+    """Any text, read with a run's model and prompt. It writes nothing.
+
+    `given` is as for `reopening`. `changes` replace settings of the prompt, such as `shots`.
+    """
+    source = source_of(run.manifest.settings.model_copy(update=changes), document)
+    worker = Worker(_recipe(run, spec, resolve(given)[1]), spec)
     require_same_weights(run, worker.random_weights(source))
     return worker.memory(source)
 
@@ -119,6 +127,14 @@ def _working(folder: RunFolder, steps: Steps, spec: ModelSpec, resources: Resour
             study.update_manifest(commands=[*study.manifest.commands, command])
         if newer := [f"{name} {now}" for name, now in versions().items() if manifest.versions.get(name) != now]:
             study.note(f"Part of this run was made with {', '.join(newer)}.")
+
+
+def _repeats(folder: RunFolder, settings: Settings, steps: Steps) -> bool:
+    """Whether the folder holds results of these very settings, but for the choice of steps and their own inputs."""
+    free = {"steps", *(name for step in steps.values() for name in step.inputs)}
+    return has_results(folder, steps) and settings.model_dump(exclude=free) == folder.manifest.settings.model_dump(
+        exclude=free
+    )
 
 
 def _clear(folder: RunFolder) -> None:

@@ -17,6 +17,7 @@ from reinstate._runner.job import Job, Outcome, Source, Span
 CHUNK_SECONDS = 25.0
 SAVE_SECONDS = 10.0  # work that took less than this is cheaper to redo than to write twice
 _FIRST_PASSES = 8
+_FEWEST_THINKING = 64  # items; a batch of thoughts takes hardly longer than one, so the clock must not shrink it
 _GROWTH = 32  # a chunk is at most this many times the one that was timed
 _QUESTION_WORDS = 200
 _MOST_DEATHS = 3
@@ -137,7 +138,8 @@ class Scheduler:
             chosen = min(waiting, key=lambda each: (each.job.source != held, self._has_read.count(each.job.source)))
             job = chosen.job
             passes = self._timing.affordable(job.source) if self._timing else _FIRST_PASSES
-            start, stop = chosen.take(max(1, min(fair_share, int(passes / job.passes))))
+            fewest = _FEWEST_THINKING if job.source.think else 1
+            start, stop = chosen.take(min(fair_share, max(fewest, int(passes / job.passes))))
             self._has_read[worker], running[worker] = job.source, (chosen, (start, stop))
             self.pool.submit(worker, job.source, job.function, job.items.iloc[job.order[start:stop]], job.arguments)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
@@ -14,15 +15,18 @@ from reinstate._models.config import can_extend_by_yarn
 from reinstate._models.spec import ModelSpec
 from reinstate._prompts.fitting import cut_at_sentence, cut_to_fit, prompt_tokens
 from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
+from reinstate._prompts.question import Example
 from reinstate._prompts.segments import most_pairs, pairs
+from reinstate._prompts.shots import worked_examples
 from reinstate._prompts.sort import Wording
+from reinstate._run.folder import RunFolder
 from reinstate._run.manifest import DocumentEntry, Role
 from reinstate._run.settings import NOUNS, Settings
 from reinstate._run.steps import Step
 from reinstate._runner.job import Source
 from reinstate._seeds import stream
 from reinstate._tables import read_booksort
-from reinstate._text import Document, load_source
+from reinstate._text import Document, can_shuffle, load_source
 
 _USUAL_YARN = 4  # as Qwen2.5's card recommends; we suggest no more
 _UNSHUFFLED = ("nouns:", "hansard:")  # as in the paper; any other text may be a story, whose topics drift with time
@@ -34,11 +38,19 @@ def wording_of(settings: Settings) -> Wording:
 
 
 def prompter_of(settings: Settings, spec: ModelSpec) -> Prompter:
-    return Prompter(spec.tokenizer, settings.intro or INTRO, settings.chat)
+    return spec.prompters.get(settings.intro or INTRO, settings.chat, settings.system, settings.think)
 
 
-def source_of(settings: Settings, document: Document | None) -> Source:
-    return Source(document, settings.intro or INTRO, not settings.no_rope, settings.random_init)
+def shots_of(settings: Settings, document: Document) -> tuple[Example, ...]:
+    """Each document has examples of its own, so their answers are true of the order that the model reads."""
+    return worked_examples(document, settings.shots, settings.segment_words, settings.seed, wording_of(settings))
+
+
+def source_of(settings: Settings, document: Document | None, test: Document | None = None) -> Source:
+    """Without a document the examples are those of `test`, so that the control differs only in lacking the text."""
+    quoted = document or test
+    shots, rope = shots_of(settings, quoted) if quoted else (), not settings.no_rope
+    return Source(document, settings.intro or INTRO, rope, settings.random_init, settings.system, shots, settings.think)
 
 
 def fit_text(
@@ -55,7 +67,7 @@ def fit_text(
     `needs` gives the length of the longest prompt, and `shorten` tells the user how to shorten the question.
     Returns the text and its tokens.
     """
-    context = spec.context
+    context, document = spec.context, prompter.readable(document)
     limit = min(filter(None, (context, max_tokens)), default=None)
     if limit and needs(PromptPrefix(prompter, document.cut(1))) > limit:
         raise InputError(
@@ -75,7 +87,7 @@ def fit_text(
                 f"{_yarn_hint(spec, math.ceil(needed * len(document) / len(part)))}"
             )
     check_one_regime(spec.text_config, len(prefix.ids), needed)
-    return document, len(prefix.offsets)
+    return document, len(prefix.announced().offsets)
 
 
 def _yarn_hint(spec: ModelSpec, tokens: int) -> str:
@@ -83,6 +95,10 @@ def _yarn_hint(spec: ModelSpec, tokens: int) -> str:
         return ""
     factor = min(math.ceil(tokens / spec.context), _USUAL_YARN)
     return f" A run with --yarn {factor} has room for more, if the model’s card allows YaRN."
+
+
+def _spelled_out(source: str) -> str:
+    return NOUNS if source == "nouns" and not Path(source).exists() else source
 
 
 class Stimuli:
@@ -103,6 +119,7 @@ class Stimuli:
         self._read: dict[str, Document] = {}  # by source: cut, but not shuffled
         self._cuts: dict[str, list[str]] = {}  # by reason
         self._reductions: list[str] = []
+        self._shuffles: WeakKeyDictionary[Document, Document] = WeakKeyDictionary()
 
     @property
     def notes(self) -> list[str]:
@@ -115,6 +132,8 @@ class Stimuli:
         if self.settings.booksort is not None:
             if not all("excerpt" in step.reads for step in steps):
                 raise InputError("Book-SORT is a test of behaviour only. Run it with `reinstate sort --booksort`.")
+            if self.settings.shots:
+                raise InputError("Book-SORT fixes its own pairs, which examples would overlap. Leave out --shots.")
             self._add_booksort()
             return
         localises = self.settings.fit is not None or "fit" in roles
@@ -122,16 +141,37 @@ class Stimuli:
         if localises:
             self._add_localisation()
 
+    def resume(self, run: RunFolder, steps: Collection[Step]) -> bool:
+        """Takes the documents that a run has prepared, if it made them from the same texts and has all that are read.
+
+        Nothing is then cut or tokenised, until a step reads it.
+        """
+        settings, entries = self.settings, run.manifest.documents
+        roles = {role for step in steps for role in step.reads} - {"excerpt"}
+        if settings.text is None or settings.booksort is not None or not all(map(run.manifest.names, roles)):
+            return False
+        sources = [settings.text, *map(_spelled_out, (settings.fit, *settings.heldout) if settings.fit else ())]
+        made_from = [entry.source_sha256 for entry in entries.values() if entry.role != "shuffled"]
+        cut = [name for name in run.manifest.names("test") if entries[name].sha256 != entries[name].source_sha256]
+        has_uncut = run.has(*(f"documents/uncut/{name}.txt" for name in cut))
+        if not has_uncut or made_from != [self._whole(source).sha256 for source in sources]:
+            return False
+        try:
+            self.documents, self.entries = {name: run.document(name) for name in entries}, dict(entries)
+        except InputError:  # a lost one is made again
+            return False
+        return True
+
     def _add_localisation(self) -> None:
         settings = self.settings
         if settings.fit is None or not settings.heldout:
             raise InputError("Localisation needs a document to fit on and one to hold out. Give --fit and --heldout.")
         for number, source in enumerate([settings.fit, *settings.heldout]):
-            source = NOUNS if source == "nouns" and not Path(source).exists() else source
+            source = _spelled_out(source)
             shuffle = not source.startswith(_UNSHUFFLED)
             whole, document = self._load(source, shuffle)
             document = self._shuffled(document) if shuffle else document
-            room = room_for_segments(source, document, settings.segment_words)
+            room = room_for_segments(source, document, settings.segment_words, shots_of(settings, document))
             if room < settings.segments:
                 self._reductions.append(f"{document.name} has room for {room} of the {settings.segments} segments.")
             self._add(document, "heldout" if number else "fit", whole)
@@ -146,13 +186,15 @@ class Stimuli:
         versions: dict[Role, Document] = {"test": document}
         if shuffled or (self._can_shuffle(document) and self._fits(self._shuffled(document))):
             versions["shuffled"] = self._shuffled(document)
-        checked = list(versions.values()) if shuffled else [document]
-        room = min(most_pairs(version, self.settings.segment_words) for version in checked)
+        checked = {each: shots_of(self.settings, each) for each in (versions.values() if shuffled else [document])}
+        room = min(most_pairs(version, self.settings.segment_words, shots) for version, shots in checked.items())
         if not pairs_were_given and 0 < room < self.settings.pairs:
             self._reductions.append(f"{document.name} has room for {room} of the {self.settings.pairs} pairs.")
             self._update(pairs=room)
-        for version in checked:
-            pairs(version, self.settings.pairs, self.settings.segment_words)  # refuses, saying how many fit
+        for version, shots in checked.items():
+            pairs(
+                version, self.settings.pairs, self.settings.segment_words, shots=shots
+            )  # refuses, saying how many fit
         for role, version in versions.items():
             self._add(version, role, whole)
 
@@ -175,10 +217,14 @@ class Stimuli:
         table = table.assign(pair=range(count), document_words=lengths)
         self.booksort_pairs = table.drop(columns=["earlier_words", "later_words"]).reset_index(drop=True)
 
+    def _whole(self, source: str) -> Document:
+        settings = self.settings
+        whole = load_source(source, encoding=settings.encoding, seed=settings.seed, keep_layout=settings.keep_layout)
+        return self.prompter.readable(whole)
+
     def _load(self, source: str, shuffle: bool) -> tuple[Document, Document]:
         """The whole text and its cut. It is shuffled after the cut, so that both versions hold the same words."""
-        settings = self.settings
-        whole = load_source(source, encoding=settings.encoding, seed=settings.seed)
+        settings, whole = self.settings, self._whole(source)
         taken = {name.lower().removesuffix("-shuffled") for name in self.documents}
         names = (whole.name if n == 1 else f"{whole.name}-{n}" for n in range(1, len(taken) + 2))
         whole = whole.renamed(next(name for name in names if name.lower().removesuffix("-shuffled") not in taken))
@@ -212,17 +258,19 @@ class Stimuli:
         self._cuts.setdefault(reason, []).append(f"{whole.name} from {was} to {len(cut):,} {cut.unit}")
 
     def _needs(self, prefix: PromptPrefix) -> int:
-        return prompt_tokens(prefix, self.wording, self.settings.segment_words)
+        return prompt_tokens(prefix, self.wording, self.settings.segment_words, self.settings.shots)
 
     def _fits(self, document: Document) -> bool:
         context = self.spec.context
         return context is None or self._needs(PromptPrefix(self.prompter, document)) <= context
 
     def _can_shuffle(self, document: Document) -> bool:
-        return len(document.sentence_starts) > self.settings.shuffle_blocks
+        return can_shuffle(document, self.settings.shuffle_blocks)
 
     def _shuffled(self, document: Document) -> Document:
-        return document.shuffled(self.settings.shuffle_blocks, self.settings.seed)
+        if document not in self._shuffles:  # the one that was measured has kept its tokens
+            self._shuffles[document] = document.shuffled(self.settings.shuffle_blocks, self.settings.seed)
+        return self._shuffles[document]
 
     def _add(self, document: Document, role: Role, whole: Document) -> None:
         self.documents[document.name] = document

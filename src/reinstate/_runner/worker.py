@@ -40,7 +40,9 @@ class Worker:
         if self._memory is None or self._memory[0] != source:
             self._memory = None  # two documents may not fit
             model, chat = self.model(source.random_init), self.recipe.settings.chat
-            self._memory = source, model.read(source.document, intro=source.intro, chat=chat, rope=source.rope)
+            prompt: dict[str, Any] = {name: getattr(source, name) for name in ("intro", "system", "shots", "think")}
+            prompt = {name: value for name, value in prompt.items() if value}
+            self._memory = source, model.read(source.document, chat=chat, rope=source.rope, **prompt)
         return self._memory[1]
 
     def model(self, random_init: bool) -> LanguageModel:

@@ -5,6 +5,7 @@ from typing import Any
 
 from reinstate._api.edits import Scale
 from reinstate._heads import in_model_order
+from reinstate._notes import note
 from reinstate._progress import progress
 from reinstate._prompts.prompt import PromptPrefix
 from reinstate._prompts.question import ALL, Question, escaped
@@ -23,14 +24,17 @@ def generate(
     directions, question = {head: run.direction(head) for head in heads}, Question(escaped(ask))
     whole = load_source(given["text"], encoding=given.get("encoding")) if given["text"] else run.only("test")
 
+    if run.manifest.settings.shots:
+        note("The run's worked examples are left out, since they answer another question.")
+
     def needs(prefix: PromptPrefix) -> int:
-        return len(prefix.ids) + len(prefix.encode(question).ids) + new_tokens
+        return len(prefix.ids) + len(prefix.encode(question).ids) + prefix.prompter.think + new_tokens
 
     spec, limit = spec_of(run, given), given.get("max_tokens")
     document, _ = fit_text(
         whole, spec, prompter_of(run.manifest.settings, spec), needs, limit, "lower --max-new-tokens"
     )
-    memory = read_as_run(run, spec, given, document)
+    memory = read_as_run(run, spec, given, document, shots=0)
     alphas = list(dict.fromkeys(alpha + 0.0 for alpha in alphas))
     variants = [[], *([Scale(head, directions[head], alpha, at=ALL) for head in heads] for alpha in alphas)]
     texts = []

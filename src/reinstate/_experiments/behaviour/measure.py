@@ -38,13 +38,9 @@ def trials_in(run: RunFolder, condition: str) -> pd.DataFrame:
 
 
 def _ask_new_pairs(study: Study, condition: str, document: Document) -> None:
-    settings = study.settings
-    _ask(
-        study,
-        condition,
-        document,
-        trials_of(pairs(document, settings.pairs or 0, settings.segment_words, settings.seed)),
-    )
+    settings, shots = study.settings, study.source(document).shots
+    drawn = pairs(document, settings.pairs or 0, settings.segment_words, settings.seed, shots=shots)
+    _ask(study, condition, document, trials_of(drawn))
 
 
 def _ask(study: Study, condition: str, document: Document | None, trials: pd.DataFrame) -> None:

@@ -42,6 +42,8 @@ def trials_on(study: Study, name: str) -> pd.DataFrame:
 def _segments_of(study: Study, name: str) -> pd.DataFrame:
     if (stored := study.table_if_any("segments")) is not None:
         return stored[stored["document"] == name]
-    settings = study.settings
-    drawn = draw_segments(study.document(name), settings.segments, settings.segment_words, settings.seed)
+    settings, document = study.settings, study.document(name)
+    drawn = draw_segments(
+        document, settings.segments, settings.segment_words, settings.seed, study.source(document).shots
+    )
     return drawn.assign(document=name, role=study.manifest.documents[name].role)[["document", "role", *drawn]]

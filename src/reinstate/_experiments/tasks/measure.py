@@ -15,11 +15,11 @@ from reinstate._experiments.intervene.measure import random_direction
 from reinstate._experiments.tasks.catalogue import Task
 from reinstate._experiments.tasks.results import UNEDITED
 from reinstate._experiments.tasks.trials import Trials, draw_trials
-from reinstate._prompts.prompt import Prompter
 from reinstate._prompts.question import Question
 from reinstate._run.folder import Arrays
 from reinstate._runner.asking import Variant, answered, log_probabilities, passes_of
 from reinstate._runner.job import Job
+from reinstate._runner.stimuli import source_of
 from reinstate._runner.study import Study
 
 _KEYS = ["task", "heads", "direction", "alpha"]
@@ -66,7 +66,8 @@ def _prepared(study: Study, task: Task, items: int | None, before: dict[str, Any
     count = items or (before["requested"] if before else settings.pairs or 1)
     wording, intro = task.wording or study.wording, task.intro or study.source(test).intro
     sizes = (count, settings.segment_words, settings.seed)
-    trials = draw_trials(task, test, sizes, wording, Prompter(spec.tokenizer, intro, settings.chat), spec.context)
+    prompter = spec.prompters.get(intro, settings.chat, settings.system, settings.think)
+    trials = draw_trials(task, test, sizes, wording, prompter, spec.context and spec.context - settings.think)
     check_one_regime(spec.text_config, trials.prefix_tokens, trials.prompt_tokens)
     digest = hashlib.sha256(f"{trials.sha256}{intro}{task.edit_at}".encode()).hexdigest()
     if before and before["sha256"] != digest:
@@ -93,7 +94,9 @@ def _variant(study: Study, task: _Prepared, heads: str, direction: str, alpha: f
 
 def _job(study: Study, task: _Prepared, variants: list[Variant]) -> Job:
     name = f"task {task.name} {task.entry['sha256']} [{', '.join(variant.name for variant in variants)}]"
-    source = study.source(task.trials.document)._replace(intro=task.entry["intro"])
+    source = source_of(
+        study.settings.model_copy(update={"intro": task.entry["intro"], "shots": 0}), task.trials.document
+    )
     items = task.trials.table[["option_a", "option_b"]].assign(trial=range(len(task.trials.table)))
     arguments = {"questions": task.trials.questions, "edits": [variant.edits for variant in variants]}
     return Job(name, source, _ask, items, arguments, passes_of(study, variants), len(variants))
@@ -107,6 +110,8 @@ def _store(study: Study, task: _Prepared, rows: pd.DataFrame) -> None:
     trials, test = task.trials, study.only("test")
     if task.entry["document"] != test.name:
         study.write_document(task.entry["document"], trials.document)
+    if study.settings.shots:
+        study.note("The further tasks are asked without worked examples, which show the answers to another question.")
     if trials.words_used < len(test):
         study.note(f"To fit the context, the task {task.name} uses the first {trials.words_used:,} {test.unit}.")
     if (items := len(trials.table) // 2) < task.entry["requested"]:

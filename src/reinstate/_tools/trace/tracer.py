@@ -32,13 +32,17 @@ from reinstate._tools.trace.request import Request
 from reinstate._tools.trace.timecode import LONGEST_PROBE, UNRELATED, Clock, length_of, quoting
 
 _QUOTES_AT_ONCE = 64
+_DIRECT = {"shots": 0, "think": 0}
 
 
 def trace(run: RunFolder, request: Request, given: Mapping[str, Any]) -> Trace:
     """`given` is as for `read_as_run`."""
-    settings, whole, notes = run.manifest.settings, request.document, list(request.notes)
+    settings, notes = run.manifest.settings.model_copy(update=_DIRECT), list(request.notes)
+    if settings != run.manifest.settings:
+        notes.append("A trace is made without the run's worked examples and thinking, which would also draw attention.")
     question = Question("{question}", question=request.question) if request.question else None
     spec = spec_of(run, given)
+    whole = prompter_of(settings, spec).readable(request.document)
     document = _fitted(request, question, settings, spec)
     if len(document) < len(whole):
         notes.append(
@@ -46,7 +50,7 @@ def trace(run: RunFolder, request: Request, given: Mapping[str, Any]) -> Trace:
             f"{request.max_tokens:,} tokens. No source beyond them can be found."
         )
     direction = run.direction(request.heads[0]) if run.has("directions.safetensors") else None
-    memory = read_as_run(run, spec, given, document)
+    memory = read_as_run(run, spec, given, document, **_DIRECT)
     tracer = Tracer(memory, request.heads, direction, wording_of(settings))
     if question is None:
         entries = tracer.quotes(request.quotes)
