@@ -1,12 +1,7 @@
-"""Changes to one head's output, before the output projection.
-
-`at` says which tokens change. In a question: the name of a field, several names, "others" (the tokens of no
-field) or "all"; by default every field, or all tokens if it has none. While reading: passages of the document,
-by default the whole of it.
-"""
+"""Changes to one site of a model: a head's output, query, key or value, or a layer's attention, MLP or input."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
@@ -17,49 +12,73 @@ import torch
 from torch import Tensor
 
 from reinstate._arguments import Finite, checked
-from reinstate._engine.hooks import SpanEdit, SpansByRow, TokenEdit
-from reinstate._engine.passes import Hook, Span
-from reinstate._engine.prefix import LayerShape, padded_shape
+from reinstate._engine.hooks import Replacement, SpanEdit, SpansByRow, TokenEdit
+from reinstate._engine.passes import SiteHook, Span
+from reinstate._engine.prefix import padded_shape
+from reinstate._engine.sites import Sites
 from reinstate._errors import InputError
-from reinstate._heads import parse_head
+from reinstate._heads import OUTPUT, Site
 from reinstate._prompts.prompt import EncodedQuestion, PromptPrefix
 from reinstate._prompts.question import ALL, OTHERS, Passage, Question
 
 Where = str | Passage | Sequence[str] | Sequence[Passage] | None
+Values = list[list[Tensor]]  # by question and span: [tokens, width], or [1, width] for all of the span's tokens
+
+ANSWER = "answer"  # the token whose logits are scored, unless the question has a field of this name
 
 
 @dataclass(frozen=True)
 class Target:
-    """The head and the tokens on which an edit acts, for each row that the engine runs."""
+    """The site and the tokens on which an edit acts, for each row that the engine runs."""
 
-    layer: int
-    head: int
-    head_dim: int
-    padded_dim: int  # the size of the model's largest heads
+    site: Site
+    width: int
+    padded_width: int  # for a head's output, the size of the model's largest heads
     spans: SpansByRow
     questions: Sequence[int | None] = (None,)  # each row's question; None while reading
-    outputs_of: Callable[["Patch"], list[list[Tensor]]] | None = None  # by row and span, its source's [tokens, D]
+    borrowed: Mapping["Patch", Values] | None = None  # what the patches' source questions and memories gave
 
 
 @checked
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """The base of `Scale`, `Zero`, `Patch` and `Apply`."""
+    """The base of `Scale`, `Zero`, `Patch` and `Apply`.
+
+    Attributes:
+        head: The site that changes: a head's output (`L3H2`), its query, key or value (`L3H2.q`, `.k`, `.v`), what a
+            layer's attention or MLP adds to the residual stream (`L3.attn`, `L3.mlp`), or a layer's input (`L3.resid`).
+        at: The tokens that change. In a question: a field's name, "answer", several of these, "others" (the tokens
+            of no field) or "all". By default it is every field, or all tokens if there is none. While reading:
+            passages of the document, by default the whole of it.
+
+    Example:
+        edits = [reinstate.Zero("L1H1"), reinstate.Zero("L2.attn", at="answer")]
+        assert all(isinstance(edit, reinstate.Edit) for edit in edits)
+    """
 
     head: str
     _: KW_ONLY
     at: Where = None
 
-    def _hook(self, target: Target) -> Hook:
+    def _hook(self, target: Target) -> SiteHook:
         raise InputError("Edit itself changes nothing. Use Scale, Zero, Patch or Apply.")
 
 
 @checked
 @dataclass(frozen=True, eq=False)
 class Scale(Edit):
-    """Replace the output o by o + (alpha − 1)·(⟨o, w⟩ − centre)·w, where w is `direction` at unit length.
+    """Replace a site's vector o by o + (alpha − 1)·(⟨o, w⟩ − centre)·w, where w is `direction` at unit length.
 
-    alpha = 0 removes the direction. With `along`, a change of the same size goes along that direction instead.
+    Attributes:
+        direction: [width]; or [k, width], to scale the whole subspace that these rows span.
+        alpha: The factor. 0 removes the direction, and 1 changes nothing.
+        centre: The projection that stays as it is. A subspace takes none.
+        along: Another direction, or subspace of as many dimensions, along which a change of the same size goes instead.
+
+    Example:
+        removed = memory.judge(pairs, reinstate.Scale("L1H1", run.direction("L1H1"), alpha=0))
+        plane = memory.record(questions, "L2.resid").output[:2, 0, 0]  # [2, width]
+        halved = memory.ask(questions, reinstate.Scale("L2.resid", plane, alpha=0.5))
     """
 
     direction: Any
@@ -68,82 +87,148 @@ class Scale(Edit):
     centre: Finite = 0.0
     along: Any = None
 
-    def _hook(self, target: Target) -> Hook:
-        both = [self.direction, self.direction if self.along is None else self.along]
-        sizes = [(target.head_dim,), (target.padded_dim,)]
-        on_device = cache(unit_length(torch.stack([as_directions(each, sizes)[: target.head_dim] for each in both])).to)
+    def _hook(self, target: Target) -> SiteHook:
+        both = [_basis(each, target) for each in (self.direction, self.direction if self.along is None else self.along)]
+        if len(both[0]) != len(both[1]):
+            raise InputError(f"`direction` spans {len(both[0])} dimensions and `along` {len(both[1])}. Give as many.")
+        if self.centre and len(both[0]) > 1:
+            raise InputError("A `centre` belongs to one direction. Leave it out, or give one Scale for each direction.")
+        on_device = cache(torch.stack(both).to)
 
         def change(output: Tensor) -> Tensor:
-            read, write = on_device(output.device)
-            return output + (self.alpha - 1) * ((output * read).sum(-1, keepdim=True) - self.centre) * write
+            read, write = on_device(output.device)  # [k, width]
+            return output + ((self.alpha - 1) * (output @ read.T - self.centre)) @ write
 
-        return TokenEdit(target.layer, target.head, target.spans, change)
+        return TokenEdit(target.site, target.spans, change)
 
 
 @checked
 @dataclass(frozen=True, eq=False)
 class Zero(Edit):
-    """Replace the output by zero."""
+    """Replace a site's vector by zero.
 
-    def _hook(self, target: Target) -> Hook:
-        return TokenEdit(target.layer, target.head, target.spans, torch.zeros_like)
+    Example:
+        silenced = memory.judge(pairs, reinstate.Zero("L1H1"))
+        unstamped = lm.read(text, reinstate.Zero("L0.attn"))
+    """
+
+    def _hook(self, target: Target) -> SiteHook:
+        return TokenEdit(target.site, target.spans, torch.zeros_like)
 
 
 @checked
 @dataclass(frozen=True, eq=False)
 class Patch(Edit):
-    """Replace the output by what the unedited head returns in the same fields of another question.
+    """Replace a site's vector by what it is in another question or another memory, or by given numbers.
 
-    `source` is one question, or one for each question asked. Every token gets the mean over the source's field;
-    with `by_token` it gets its own counterpart, which needs fields of equal length.
+    Attributes:
+        source: One `Question`, or one for each that is asked, whose spans pair up by name. Or a `Memory`, which is
+            asked the same questions; while reading, it reads its own document again, and gives the same words'
+            places. Or a tensor: [width], [questions, width] or [questions, spans, width], as `Memory.record` gives;
+            while reading, [width] or [passages, width].
+        by_token: Each token gets its own counterpart, and not the mean over the source's span, so the spans must be
+            of equal length. A tensor is then [tokens, width] or [questions, tokens, width], one span after another.
+        edits: The source questions or memory run under these, and not under the edits beside this one.
+
+    Example:
+        swapped = memory.ask(questions, reinstate.Patch("L1H1", questions[::-1]))
+        mean = memory.record(questions, "L1.attn").output.mean((0, 1, 2))
+        ablated = memory.ask(questions, reinstate.Patch("L1.attn", mean))
+        unstamped = lm.read(text, reinstate.Zero("L0H0"))
+        restored = unstamped.judge(pairs, reinstate.Patch("L1H1", memory))
     """
 
-    source: Question | Sequence[Question]
+    source: Any
     _: KW_ONLY
     by_token: bool = False
+    edits: Edit | Sequence[Edit] = ()
 
-    def _hook(self, target: Target) -> Hook:
-        if target.outputs_of is None:
-            raise InputError("Patch copies between questions, so it cannot act while reading. Use Apply there.")
-        outputs = target.outputs_of(self)
-        for spans, sources in zip(target.spans, outputs, strict=True):
-            lengths, given = [stop - start for start, stop in spans], [len(source) for source in sources]
-            if len(lengths) != len(given) or (self.by_token and lengths != given):
+    def __post_init__(self) -> None:
+        source = self.source
+        if not isinstance(source, Question | Tensor | np.ndarray) and not hasattr(source, "_reading"):
+            object.__setattr__(self, "source", source := as_list(source))
+        if self._holds_numbers:
+            numbers = _as_tensor(source, "`source`", "a Question, a list of them, a Memory or an array of numbers")
+            if not numbers.numel() or not numbers.ndim or not numbers.isfinite().all():
+                raise InputError("Patch's `source` is empty or not finite. Give questions, or vectors of numbers.")
+            if as_list(self.edits):
+                raise InputError("Patch's `edits` act on source questions or a Memory. With a tensor, leave them out.")
+
+    @property
+    def _holds_numbers(self) -> bool:
+        first = self.source[0] if isinstance(self.source, list) and self.source else self.source
+        return not isinstance(first, Question) and not hasattr(self.source, "_reading")
+
+    def _hook(self, target: Target) -> SiteHook:
+        lengths = [[stop - start for start, stop in spans] for spans in target.spans]
+        if self._holds_numbers:
+            return Replacement(target.site, target.spans, self._spread(target, lengths))
+        if target.borrowed is None:
+            raise InputError("A Patch from questions or a Memory needs a Memory to run in. Give it a tensor here.")
+        values = [target.borrowed[self][question or 0] for question in target.questions]
+        for wanted, sources in zip(lengths, values, strict=True):
+            given = [len(source) for source in sources]
+            if len(wanted) != len(given) or (self.by_token and wanted != given) or 0 in given:
                 raise InputError(
-                    f"Patch cannot put spans of {given} tokens into spans of {lengths}. "
+                    f"Patch cannot put spans of {given} tokens into spans of {wanted}. "
                     "Give sources with the same fields, and leave by_token off unless their lengths agree."
                 )
+            if sources and sources[0].shape[1] != target.width:
+                raise InputError(f"{target.site} has another width in Patch's `source`. Use a Memory of this model.")
+        return Replacement(target.site, target.spans, values)
 
-        def change(output: Tensor, row: int, span: int) -> Tensor:
-            source = outputs[row][span]
-            return source if self.by_token else source.mean(0).expand_as(output)
-
-        return SpanEdit(target.layer, target.head, target.spans, change)
+    def _spread(self, target: Target, lengths: list[list[int]]) -> Values:
+        """The tensor's vectors, for each row and span."""
+        given, reading = _as_tensor(self.source), target.questions[0] is None
+        questions, numbers = 1 + (target.questions[-1] or 0), given[..., : target.width]
+        if numbers.ndim == 1 or (numbers.ndim == 2 and not reading and not self.by_token):
+            numbers = numbers.unsqueeze(-2)
+        numbers = numbers if numbers.ndim > 2 else numbers[None]  # [questions or 1, spans or tokens or 1, width]
+        counts = {sum(each) if self.by_token else len(each) for each in lengths}
+        fits = numbers.ndim == 3 and len(numbers) in (1, questions) and numbers.shape[2] == target.width
+        fits &= counts == {numbers.shape[1]} or (numbers.shape[1] == 1 and not self.by_token)
+        if not fits or given[..., target.width :].any():  # a recording's padding may stay on
+            count = " or ".join(map(str, sorted(counts)))
+            unit = "tokens" if self.by_token else "passages" if reading else "spans"
+            raise InputError(
+                f"A `source` of shape {list(given.shape)} does not fit {target.site}, of width {target.width}, at "
+                f"{count} {unit}{'' if reading else f' in each of {questions} questions'}. "
+                f"Give [{'' if reading else 'questions, '}{unit}, width], or see `Patch` for by_token and other shapes."
+            )
+        rows = [numbers[(question or 0) % len(numbers)] for question in target.questions]
+        if self.by_token:
+            return [list(row.split(each)) for row, each in zip(rows, lengths, strict=True)]
+        return [list(row.expand(len(each), -1)[:, None]) for row, each in zip(rows, lengths, strict=True)]
 
 
 @checked
 @dataclass(frozen=True, eq=False)
 class Apply(Edit):
-    """Replace the output by `function(output)`, fp32 [tokens, head_dim] on the layer's device.
+    """Replace a site's vectors by `function(vectors)`, fp32 [tokens, width] on the layer's device.
 
-    It is called once for each span of each question. A document that is being read comes in consecutive pieces.
-    The calls come in any order, and may be repeated. A function that requires a second argument, or the keyword
-    `question`, is also given the index of the question in the list that was asked, or None while reading.
+    Attributes:
+        function: It is called once for each span of each question. A document that is being read comes in
+            consecutive pieces. The calls come in any order, and may be repeated. A function that requires a second
+            argument, or the keyword `question`, is also given the index of the question in the list that was asked,
+            or None while reading.
+
+    Example:
+        sharper = memory.judge(pairs, reinstate.Apply("L1H1.q", lambda query: 2 * query))
     """
 
     function: Callable[..., Tensor]
 
-    def _hook(self, target: Target) -> Hook:
+    def _hook(self, target: Target) -> SiteHook:
         function = _taking_index(self.function)
 
-        def change(output: Tensor, row: int, span: int) -> Tensor:
+        def change(output: Tensor, row: int) -> Tensor:
             changed = function(output, target.questions[row])
             if not isinstance(changed, Tensor) or changed.shape != output.shape:
                 found = list(changed.shape) if isinstance(changed, Tensor) else type(changed).__name__
                 raise InputError(f"Apply's function returned {found}. Return a tensor of shape {list(output.shape)}.")
             return changed
 
-        return SpanEdit(target.layer, target.head, target.spans, change)
+        return SpanEdit(target.site, target.spans, change)
 
 
 Edits = Edit | Sequence[Edit]
@@ -164,16 +249,36 @@ def _taking_index(function: Callable[..., Tensor]) -> Callable[[Tensor, int | No
     return function
 
 
+def _as_tensor(given: Any, argument: str = "`direction`", wanted: str = "an array of numbers") -> Tensor:
+    """In fp32, on the CPU."""
+    if isinstance(given, list | tuple) and given and all(isinstance(each, Tensor) for each in given):
+        given = [_as_tensor(each).numpy() for each in given]
+    try:
+        numbers = given.detach() if isinstance(given, Tensor) else torch.tensor(np.array(given, dtype=np.float32))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"This {type(given).__name__} cannot be a {argument}. Give {wanted}.") from error
+    return numbers.to("cpu", torch.float32)
+
+
 def as_directions(given: Any, shapes: Sequence[tuple[int, ...]]) -> Tensor:
     """An fp32 copy on the CPU, which must have one of these shapes."""
-    try:
-        directions = given.detach() if isinstance(given, Tensor) else torch.tensor(np.array(given, dtype=np.float32))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"A {type(given).__name__} cannot be a `direction`. Give an array of numbers.") from error
+    directions = _as_tensor(given)
     if tuple(directions.shape) not in shapes:
         shape = list(directions.shape)
         raise InputError(f"A `direction` of shape {shape} does not fit this model. Give {list(shapes[0])}.")
-    return directions.to("cpu", torch.float32, copy=True)
+    return directions.clone()
+
+
+def _basis(given: Any, target: Target) -> Tensor:
+    """[k, width]: orthonormal rows that span the same space as one direction, or as several."""
+    rows = _as_tensor(given)
+    several = (len(rows),) if rows.ndim == 2 and len(rows) else ()
+    rows = as_directions(rows, [(*several, width) for width in (target.width, target.padded_width)])
+    rows = unit_length(torch.atleast_2d(rows)[:, : target.width])
+    if len(rows) == 1:
+        return rows
+    _, sizes, basis = torch.linalg.svd(rows.double(), full_matrices=False)
+    return basis[sizes > 1e-6 * sizes[0]].float()  # smaller ones are the rounding errors of dependent rows
 
 
 def unit_length(directions: Tensor) -> Tensor:
@@ -183,33 +288,41 @@ def unit_length(directions: Tensor) -> Tensor:
     return directions
 
 
+def spans_of(question: EncodedQuestion, start: int) -> dict[str, Span]:
+    """The fields' tokens, and the answer's. The question begins at `start`."""
+    stop = start + len(question.ids)
+    return {ANSWER: (stop - 1, stop)} | question.spans
+
+
 def in_question(at: Where, question: EncodedQuestion, start: int, more: int = 0) -> list[Span]:
     """The tokens that `at` names, each once. The question begins at `start`, and `more` tokens follow it."""
-    stop = start + len(question.ids) + more
+    stop, named = start + len(question.ids) + more, spans_of(question, start)
     names = list(dict.fromkeys(as_list(at))) if at is not None else list(question.spans) or [ALL]
     if names == [ALL]:
         return [(start, stop)]
     if names == [OTHERS]:
         edges = [start, *(edge for span in sorted(question.spans.values()) for edge in span), stop]
         return [(first, last) for first, last in zip(edges[::2], edges[1::2], strict=True) if first < last]
-    if not names or not all(name in question.spans for name in names):
-        raise InputError(f"The question has no span {at!r}. Choose among {list(question.spans)}, or 'all' or 'others'.")
+    if not names or not all(name in named for name in names):
+        raise InputError(f"The question has no span {at!r}. Choose among {list(named)}, or 'all' or 'others'.")
     spans, reached = {}, start
-    for name in sorted(names, key=question.spans.__getitem__):  # a token that two fields share goes to the first
-        first, last = question.spans[name]
+    for name in sorted(names, key=named.__getitem__):  # a token that two spans share goes to the first
+        first, last = named[name]
         spans[name], reached = (max(first, reached), last), last
     return [spans[name] for name in names]
 
 
-def in_document(at: Where, prefix: PromptPrefix) -> list[Span]:
-    """The tokens that `at` names. Passages that overlap become one span."""
+def in_document(at: Where, prefix: PromptPrefix, merged: bool = False) -> list[Span]:
+    """The tokens of each passage that `at` names. With `merged`, passages that overlap become one span."""
     if prefix.document is None:
-        raise InputError("There is no document to edit. Give one, or pass the edits to the questions.")
-    if at is None or at == ALL:
+        raise InputError("There is no document to edit or record. Give one, or turn to the questions.")
+    if at is None or as_list(at) == [ALL]:
         return [prefix.document_span]
     passages = as_list(at)
     if not passages or not all(isinstance(passage, Passage) for passage in passages):
         raise InputError(f"While reading, at={at!r} names no tokens. Give passages of the document, or leave it out.")
+    if not merged:
+        return list(map(prefix.source, passages))
     spans: list[Span] = []
     for first, last in sorted(map(prefix.source, passages)):
         if spans and first < spans[-1][1]:
@@ -218,14 +331,15 @@ def in_document(at: Where, prefix: PromptPrefix) -> list[Span]:
     return spans
 
 
-def hooks_of(
-    edits: Edits, shapes: Sequence[LayerShape], spans_at: Callable[[Where], SpansByRow], **rows: Any
-) -> list[Hook]:
+def hooks_of(edits: Edits, sites: Sites, spans_of_edit: Callable[[Edit], SpansByRow], **rows: Any) -> list[SiteHook]:
     """`rows` are the last fields of `Target`."""
-    hooks, padded = [], padded_shape(shapes)
+    hooks, largest_head = [], padded_shape(sites.shapes)[2]
     for edit in as_list(edits):
-        layer, head = parse_head(edit.head, [shape.heads for shape in shapes])
-        hooks.append(edit._hook(Target(layer, head, shapes[layer].value_dim, padded[2], spans_at(edit.at), **rows)))
+        site = sites.parse(edit.head)
+        if site.part in ("k", "v") and (owner := sites.shapes[site.layer].reuses) is not None:
+            raise InputError(f"{site} cannot be edited, since its layer reuses layer {owner}'s. Edit it in that layer.")
+        padded = largest_head if site.part == OUTPUT else sites.width(site)
+        hooks.append(edit._hook(Target(site, sites.width(site), padded, spans_of_edit(edit), **rows)))
     return hooks
 
 

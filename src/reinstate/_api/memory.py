@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from reinstate._api.edits import Edits, as_directions, as_list, in_question, unit_length
-from reinstate._api.reading import Continuations, Heads, Questions, Reading
+from reinstate._api.edits import Edits, as_directions, as_list, in_question, spans_of, unit_length
+from reinstate._api.reading import Continuations, Heads, Questions, Reading, recorder_of
 from reinstate._api.results import Attention, Prompt, Recording
 from reinstate._arguments import Index, checked
 from reinstate._engine.engine import require_finite
@@ -20,10 +20,10 @@ from reinstate._engine.patches import torch_defaults
 from reinstate._engine.prefix import padded_shape
 from reinstate._engine.recorders import AttentionProfiles, Head, SpanMeans, mean_values
 from reinstate._errors import InputError
-from reinstate._heads import head_name
+from reinstate._heads import OUTPUT, Site
 from reinstate._progress import progress
 from reinstate._prompts.prompt import EncodedQuestion
-from reinstate._prompts.question import Passage, Question, escaped
+from reinstate._prompts.question import ALL, Passage, Question, escaped
 from reinstate._prompts.sort import Wording, questions_of, trials_of
 from reinstate._text import Document
 
@@ -31,10 +31,18 @@ Spans = str | Sequence[str] | None
 
 
 class Memory:
-    """Made by `LanguageModel.read`. No question changes it; drop it to free its memory."""
+    """A document that a model has read, made by `LanguageModel.read`. No question changes it; drop it to free it.
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+    Attributes:
+        recorded: For each site that `read` was told to record, its means over the passages, [passages, width].
+
+    Example:
+        memory = lm.read(text, record="L1.resid", passages=passages)
+        assert memory.recorded["L1.resid"].shape == (4, 32)
+    """
+
+    def __init__(self, reading: Reading, recorded: dict[str, Tensor] | None = None) -> None:
+        self._reading, self.recorded = reading, recorded or {}
 
     @property
     def document(self) -> Document | None:
@@ -51,13 +59,23 @@ class Memory:
 
     @checked
     def prompt(self, question: Question) -> Prompt:
-        """The tokens of the whole prompt, with its spans."""
+        """The tokens of the whole prompt, with its spans.
+
+        Example:
+            prompt = memory.prompt(questions[0])
+            print(lm.tokenizer.decode(prompt.input_ids[slice(*prompt.spans["quote"])]))
+        """
         encoded = self._reading.prefix.encode(question)
         return Prompt(self._reading.prefix.ids + encoded.ids, encoded.labels, encoded.spans, encoded.sources)
 
     @checked
     def ask(self, questions: Questions, edits: Edits = ()) -> pd.DataFrame:
-        """A row per question and a column per label: its log probability. The edits act together."""
+        """A row per question and a column per label: its log probability. The edits act together.
+
+        Example:
+            assert list(memory.ask(questions).columns) == [" early", " late"]
+            silenced = memory.ask(questions, reinstate.Zero("L1H1"))
+        """
         return self.ask_each(questions, {0: edits}).droplevel("variant")
 
     @checked
@@ -66,6 +84,10 @@ class Memory:
         """As `ask`, once for each named set of edits, indexed by (variant, question).
 
         This is quicker than a loop, since each variant starts at the lowest layer that it edits.
+
+        Example:
+            table = memory.ask_each(questions, {head: reinstate.Zero(head) for head in lm.heads})
+            assert table.loc["L1H1"].shape == (4, 2)
         """
         reading, asked = self._reading, as_list(questions)
         if not variants:
@@ -73,7 +95,7 @@ class Memory:
         encoded = reading.encode(asked)
         rows = Continuations(encoded)
         more = max(len(label) for question in encoded for label in question.labels) - 1
-        hooks = [reading.hooks(edits, encoded, rows.owners, more) for edits in variants.values()]
+        hooks = reading.hooks(list(variants.values()), asked, encoded, rows.owners, more)
         with progress("Asking", len(rows.sequences) * len(hooks), "questions") as advance:
             scores = rows.total(reading.engine.run(reading.cache, rows.sequences, hooks, rows.labels, advance))
         labels = list(dict.fromkeys(label for question in asked for label in question.labels))
@@ -87,7 +109,11 @@ class Memory:
 
     @checked
     def judge(self, pairs: pd.DataFrame, edits: Edits = (), wording: Wording | None = None) -> pd.DataFrame:
-        """Ask which segment of each pair came first, in both label orders. The rows are those of trials.parquet."""
+        """Ask which segment of each pair came first, in both label orders. The rows are those of trials.parquet.
+
+        Example:
+            print(reinstate.score(memory.judge(pairs)))
+        """
         trials = trials_of(pairs)
         answers = self.ask(questions_of(trials, self.document, wording or Wording()), edits).to_numpy()
         return trials.assign(logp_a=answers[:, 0], logp_b=answers[:, 1])
@@ -95,38 +121,76 @@ class Memory:
     @checked
     @torch_defaults()
     def record(self, questions: Questions, heads: Heads = None, spans: Spans = None, edits: Edits = ()) -> Recording:
-        """The heads' mean output and attention mass over each span. By default: all heads, and all fields."""
+        """The means of heads or other sites over each span, and the heads' attention mass.
+
+        Args:
+            questions: One, or several.
+            heads: Names of heads or of other sites, such as "L3H2.q" or "L3.mlp". By default, all heads.
+            spans: Names of fields, "answer" or "all". By default, all fields.
+            edits: They act first, so an edited site is recorded as edited.
+
+        Example:
+            assert memory.record(questions).output.shape == (4, 1, 12, 16)
+            assert memory.record(questions, "L2.resid", "answer")["L2.resid"].shape == (4, 1, 32)
+        """
         reading = self._reading
-        encoded, chosen = reading.encode(questions), reading.heads(heads)
-        names, layers = _span_names(spans, encoded), sorted({layer for layer, _ in chosen})
-        asked = torch.tensor([[question.spans[name] for name in names] for question in encoded])  # [N, S, 2]
+        encoded, sites = reading.encode(questions), reading.sites(heads)
+        names, ranges = _spans(spans, encoded, reading.cache.length)
+        asked = torch.tensor(ranges)  # [N, S, 2]
         sources = torch.tensor([[question.sources.get(name, (0, 0)) for name in names] for question in encoded])
-        region = reading.prefix.document_span if reading.prefix.document else None
-        recorder = SpanMeans(reading.cache, layers, asked, sources, region)
-        self._observe(encoded, names, edits, recorder)
-        output, from_document, mass = (_select(result, layers, chosen, 2) for result in recorder.results())
+        chosen = [(site.layer, site.head or 0) for site in sites if site.part == OUTPUT]
+        layers, region = sorted({layer for layer, _ in chosen}), reading.prefix.document_span
+        of_heads = SpanMeans(reading.cache, layers, asked, sources, region if self.document else None)
+        others = {site: recorder_of(reading.engine.sites, str(site), ranges) for site in sites if site.part != OUTPUT}
+        self._observe(questions, encoded, ranges, edits, [*([of_heads] if chosen else []), *others.values()])
+        output, from_document, mass = (_select(result, layers, chosen, 2) for result in of_heads.results())
+        require_finite(mass)
+        if others:
+            means = {site: torch.stack([torch.cat(row) for row in each.results()]) for site, each in others.items()}
+            output = _joined(sites, output, means)
+            is_head = torch.tensor([site.part == OUTPUT for site in sites])
+            of_all = torch.full_like(output, torch.nan), torch.full(output.shape[:3], torch.nan)
+            of_all[0][:, :, is_head] = pad(from_document, (0, output.shape[3] - from_document.shape[3]))
+            of_all[1][:, :, is_head] = mass
+            from_document, mass = of_all
         lengths = sources.diff()[..., 0].double()
         # The token at position p sees p + 1 keys, and the sum of 1 / (p + 1) over a span is a difference of digammas.
         uniform = lengths * torch.digamma(asked.double() + 1).diff()[..., 0] / asked.diff()[..., 0]
         return Recording(
-            [head_name(*head) for head in chosen],
+            list(map(str, sites)),
             names,
             output,
             from_document,
-            require_finite(mass).masked_fill(lengths[..., None] == 0, torch.nan),
+            mass.masked_fill(lengths[..., None] == 0, torch.nan),
             uniform.float().masked_fill(lengths == 0, torch.nan),
+            list(map(reading.engine.sites.width, sites)),
         )
 
     @checked
     @torch_defaults()
     def values(self, passages: Sequence[Passage], heads: Heads = None) -> Tensor:
-        """[passages, heads, head_dim]: the heads' mean value vectors over passages of the document: R_enc."""
+        """[passages, heads, head_dim]: the heads' mean value vectors over passages of the document: R_enc.
+
+        The name of any other site gives that site's means, padded with zeros to the widest. The document is read
+        again for those, as far as their layers; `read(record=...)` takes them in the first pass.
+
+        Example:
+            assert memory.values(passages, "L1H1").shape == (4, 1, 16)
+            assert memory.values(passages, ["L0.attn", "L1.resid"]).shape == (4, 2, 32)
+        """
         if not passages:
             raise InputError("There are no `passages`. Give at least one.")
         reading = self._reading
-        chosen, spans = reading.heads(heads), [reading.prefix.source(passage) for passage in passages]
+        sites, spans = reading.sites(heads), [reading.prefix.source(passage) for passage in passages]
+        sites = [site._replace(part=OUTPUT) if site.part == "v" else site for site in sites]  # these are stored
+        chosen = [(site.layer, site.head or 0) for site in sites if site.part == OUTPUT]
         layers = sorted({layer for layer, _ in chosen})
-        return _select(mean_values(reading.cache, layers, spans), layers, chosen, 1)
+        stored = _select(mean_values(reading.cache, layers, spans), layers, chosen, 1)
+        others = {site: recorder_of(reading.engine.sites, str(site), [spans]) for site in sites if site.part != OUTPUT}
+        if not others:
+            return stored
+        reading.read_again(list(others.values()))
+        return _joined(sites, stored, {site: torch.cat(each.results()[0]) for site, each in others.items()})
 
     @checked
     @torch_defaults()
@@ -139,24 +203,46 @@ class Memory:
         *,
         by_token: bool = False,
         pooled: bool = False,
+        own_tokens: bool = False,
     ) -> list[Attention]:
         """For each question, the heads' attention to every token of the document, from each span.
 
-        `by_token` gives a row to each token of the spans. `pooled` averages the heads, leaving an axis of size 1.
+        Args:
+            questions: One, or several.
+            heads: Their names.
+            spans: Names of fields, "answer" or "all". By default, all fields.
+            edits: They act first.
+            by_token: Give a row to each token of the spans, and not to each span.
+            pooled: Average the heads, leaving an axis of size 1.
+            own_tokens: Also give the attention to the question's own tokens. This needs no document.
+
+        Example:
+            [found] = memory.attention(questions[0], "L1H1")
+            assert found.weights.shape == (1, 1, len(memory.token_offsets))
         """
-        reading = self._reading
-        if reading.prefix.document is None:
-            raise InputError("No document was read, so there is nothing to attend to. Read one.")
-        encoded = reading.encode(questions)
-        names = _span_names(spans, encoded)
-        rows = [[row for name in names for row in _rows(question, name, by_token)] for question in encoded]
-        ranges = [[span for _, span, _ in each] for each in rows]
-        recorder = AttentionProfiles(reading.heads(heads), ranges, reading.prefix.document_span, pooled)
-        self._observe(encoded, names, edits, recorder)
-        return [
-            Attention(require_finite(weights), [row[0] for row in each], np.array([row[2] for row in each]))
-            for weights, each in zip(recorder.profiles, rows, strict=True)
+        reading, start = self._reading, self._reading.cache.length
+        if reading.prefix.document is None and not own_tokens:
+            raise InputError("No document was read, so there is nothing to attend to. Read one, or set own_tokens.")
+        encoded, (first, last) = reading.encode(questions), reading.prefix.document_span
+        names, ranges = _spans(spans, encoded, start)
+        rows = [
+            [row for name, span in zip(names, each, strict=True) for row in _rows(question, name, span, by_token)]
+            for question, each in zip(encoded, ranges, strict=True)
         ]
+        own = max(len(question.ids) for question in encoded) if own_tokens else 0
+        row_ranges = [[span for _, span, _ in each] for each in rows]
+        recorder = AttentionProfiles(reading.heads(heads), row_ranges, (first, last), pooled, own)
+        self._observe(questions, encoded, ranges, edits, [recorder])
+        found, tokenizer = [], reading.prefix.prompter.encoder.tokenizer
+        for weights, each, question in zip(map(require_finite, recorder.profiles), rows, encoded, strict=True):
+            labels = [row[0] for row in each], np.array([row[2] for row in each])
+            on_document, on_question = weights[..., : last - first], weights[..., last - first :]
+            if own_tokens:
+                texts = [tokenizer.decode([token]) for token in question.ids]
+                found.append(Attention(on_document, *labels, on_question[..., : len(texts)], texts))
+            else:
+                found.append(Attention(on_document, *labels))
+        return found
 
     @checked
     @torch_defaults()
@@ -165,6 +251,10 @@ class Memory:
 
         `directions` is [layers, heads, head_dim]. The derivative is taken in alpha, at 1, in one backward pass.
         A model whose backward pass disagrees with a finite difference is refused.
+
+        Example:
+            slopes = memory.gradient([reinstate.Wording()(*passages[:2])], [[[1.0] * 16] * 4] * 3)
+            assert slopes.shape == (1, 3, 4)
         """
         reading = self._reading
         encoded, shapes = reading.encode(questions), reading.engine.shapes
@@ -197,41 +287,62 @@ class Memory:
     ) -> str | list[str]:
         """The model's greedy reply; for a list of questions, a list of replies, which are generated in batches.
 
-        Edits at "all" or "others" also act on the tokens that it generates.
+        Edits at "all" or "others" also act on the tokens that it generates. "answer" is the last token of the
+        prompt, from which the first is generated.
+
+        Example:
+            replies = memory.generate(["Who came?", "Who left?"], reinstate.Zero("L1.attn"), max_new_tokens=3)
         """
         reading = self._reading
         asked = [Question(escaped(each)) if isinstance(each, str) else each for each in as_list(question)]
         encoded = reading.encode(asked, max_new_tokens)
-        hooks = reading.hooks(edits, encoded, range(len(encoded)), max_new_tokens)
+        [hooks] = reading.hooks([edits], asked, encoded, more=max_new_tokens)
         with progress("Generating", len(encoded) * max_new_tokens, "tokens") as advance:
             sequences, stops = [each.ids for each in encoded], reading.stop_tokens()
             generated = reading.engine.generate(reading.cache, sequences, hooks, max_new_tokens, stops, advance)
         replies = [reading.prefix.prompter.encoder.tokenizer.decode(ids, skip_special_tokens=True) for ids in generated]
         return replies[0] if isinstance(question, Question | str) else replies
 
-    def _observe(self, encoded: list[EncodedQuestion], names: list[str], edits: Edits, recorder: Hook) -> None:
+    def _observe(
+        self,
+        questions: Questions,
+        encoded: list[EncodedQuestion],
+        spans: list[list[Span]],
+        edits: Edits,
+        recorders: Sequence[Hook],
+    ) -> None:
         reading = self._reading
-        hooks, start = reading.hooks(edits, encoded, range(len(encoded))), reading.cache.length
+        [hooks], start = reading.hooks([edits], as_list(questions), encoded), reading.cache.length
         # Later tokens cannot change the spans, so they are left out, unless an edit needs to see its own span whole.
-        stops = [None if hooks else max(question.spans[name][1] for name in names) - start for question in encoded]
+        stops = [None if hooks else max(stop for _, stop in each) - start for each in spans]
         sequences = [question.ids[:stop] for question, stop in zip(encoded, stops, strict=True)]
         with progress("Recording", len(sequences), "questions") as advance:
-            reading.engine.run(reading.cache, sequences, [[*hooks, recorder]], None, advance)
+            reading.engine.run(reading.cache, sequences, [[*hooks, *recorders]], None, advance)
 
 
-def _rows(question: EncodedQuestion, name: str, by_token: bool) -> list[tuple[str, Span, Sequence[int]]]:
+def _rows(question: EncodedQuestion, name: str, span: Span, by_token: bool) -> list[tuple[str, Span, Sequence[int]]]:
     """Each row's span name, tokens and characters."""
-    (start, stop), offsets = question.spans[name], question.offsets[name]
+    (first, last), offsets = span, question.offsets.get(name, np.zeros((span[1] - span[0], 2), int))
     if by_token:
-        return [(name, (token, token + 1), offsets[token - start]) for token in range(start, stop)]
-    return [(name, (start, stop), (offsets[0, 0], offsets[-1, 1]))]
+        return [(name, (token, token + 1), offsets[token - first]) for token in range(first, last)]
+    return [(name, span, (offsets[0, 0], offsets[-1, 1]))]
 
 
-def _span_names(spans: Spans, encoded: list[EncodedQuestion]) -> list[str]:
+def _spans(spans: Spans, encoded: list[EncodedQuestion], start: int) -> tuple[list[str], list[list[Span]]]:
+    """Their names, and their tokens in each question."""
     names = list(encoded[0].spans) if spans is None else as_list(spans)
-    if not names or any(name not in question.spans for name in names for question in encoded):
-        raise InputError(f"Not every question has the spans {names}. Name fields that all of them have.")
-    return names
+    named = [spans_of(question, start) | {ALL: (start, start + len(question.ids))} for question in encoded]
+    if not names or any(name not in each for name in names for each in named):
+        raise InputError(f"Not every question has the spans {names}. Name fields that all of them have, or 'answer'.")
+    return names, [[each[name] for name in names] for each in named]
+
+
+def _joined(sites: list[Site], of_heads: Tensor, others: dict[Site, Tensor]) -> Tensor:
+    """[..., sites, width], padded to the widest, from the heads' [..., heads, D] and each other site's [..., width]."""
+    heads = iter(of_heads.unbind(-2))
+    parts = [require_finite(others[site]) if site in others else next(heads) for site in sites]
+    width = max(part.shape[-1] for part in parts)
+    return torch.stack([pad(part, (0, width - part.shape[-1])) for part in parts], -2)
 
 
 def _select(result: Tensor, layers: list[int], chosen: list[Head], axis: int) -> Tensor:

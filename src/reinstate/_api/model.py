@@ -1,16 +1,17 @@
 """A language model on the engine."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 
-from reinstate._api.edits import Edits, hooks_of, in_document
+from reinstate._api.edits import Edits, as_list, in_document
 from reinstate._api.memory import Memory
-from reinstate._api.reading import Reading
+from reinstate._api.reading import Reading, reading_hooks, recorder_of
 from reinstate._arguments import Count, Finite, checked
 from reinstate._engine import rope as rotary
-from reinstate._engine.engine import Engine
+from reinstate._engine.engine import Engine, require_finite
 from reinstate._engine.patches import torch_defaults
 from reinstate._engine.prefix import padded_shape
 from reinstate._engine.selfcheck import SelfCheck
@@ -23,6 +24,7 @@ from reinstate._progress import progress
 from reinstate._prompts.encoder import Encoder
 from reinstate._prompts.fitting import cut_to_fit
 from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
+from reinstate._prompts.question import Passage
 from reinstate._text import Document
 
 _QUESTION_TOKENS = 512  # the check for a long prompt is best made before the document takes its memory
@@ -43,6 +45,10 @@ class LanguageModel:
         shape: (layers, query heads in each, head_dim). Where layers differ, the last two are the largest.
         heads: Every head's name, layer by layer. A hybrid's recurrent layers have none.
         context: The longest prompt in tokens, if the model states one.
+
+    Example:
+        wrapped = reinstate.LanguageModel(lm.model, lm.tokenizer)
+        assert wrapped.shape == (3, 4, 16) and wrapped.heads[5] == "L1H1"
     """
 
     @torch_defaults()
@@ -60,6 +66,15 @@ class LanguageModel:
         self._engine.check_tokens(sample)
         self._check = SelfCheck(self._engine, sample)
 
+    @property
+    def sites(self) -> list[str]:
+        """The name of every site that can be recorded and edited, in the order in which the model computes them.
+
+        Example:
+            assert lm.sites[:2] == ["L0.resid", "L0H0.q"] and lm.sites[-1] == "L2.mlp"
+        """
+        return list(map(str, self._engine.sites.all()))
+
     def __repr__(self) -> str:
         return f"LanguageModel({type(self.model).__name__}, {self.shape[0]} layers of {self.shape[1]} heads)"
 
@@ -74,6 +89,8 @@ class LanguageModel:
         intro: str = INTRO,
         chat: bool = True,
         rope: bool = True,
+        record: str | Sequence[str] = (),
+        passages: Passage | Sequence[Passage] | None = None,
     ) -> Memory:
         """Make the one pass over a document.
 
@@ -84,6 +101,12 @@ class LanguageModel:
             intro: The start of the user's message, holding `{document}`.
             chat: Whether to use the tokenizer's chat template, if it has one.
             rope: False turns rotary position embedding off, here and in this memory's questions.
+            record: Heads or other sites to record on the way, after any edit. `Memory.recorded` holds their means.
+            passages: The passages to take those means over. By default there is one, the whole document.
+
+        Example:
+            memory = lm.read(text, record=["L0H0", "L1.resid"], passages=passages)
+            assert memory.recorded["L0H0"].shape == (4, 16)
         """
         key = (intro, chat, str(self.tokenizer.chat_template))  # the caller may set another template at any time
         if key not in self._prompters:
@@ -92,12 +115,17 @@ class LanguageModel:
         if document is not None and max_tokens is not None:
             document = cut_to_fit(document, prompter, max_tokens, lambda prefix: len(prefix.ids))
         prefix = PromptPrefix(prompter, document)
-        hooks = hooks_of(edits, self._engine.shapes, lambda at: [in_document(at, prefix)])
         self._engine.plan(len(prefix.ids))  # refuses what cannot fit before the check takes its time
         state = self._check.before_use(len(prefix.ids) + _QUESTION_TOKENS)
+        sites, names = self._engine.sites, as_list(record)
+        if passages is not None and not (names and as_list(passages)):
+            raise InputError("Recording while reading needs sites in `record`, and at least one of `passages`.")
+        spans = [in_document(passages, prefix)] if names else []
+        recorders, hooks = [recorder_of(sites, name, spans) for name in names], reading_hooks(edits, sites, prefix)
         with progress("Reading", len(prefix.ids), "tokens") as advance:
-            cache = self._engine.read(prefix.ids, hooks, rope, advance)
-        return Memory(Reading(self._engine, self._check, state, prefix, cache))
+            cache = self._engine.read(prefix.ids, [*hooks, *recorders], rope, advance)
+        recorded = {str(each.site): require_finite(torch.cat(each.results()[0])) for each in recorders}
+        return Memory(Reading(self._engine, self._check, state, prefix, cache, hooks), recorded)
 
 
 def _unwrapped(model: Any) -> Any:
@@ -143,6 +171,9 @@ def load(
         trust_remote_code: Let a model run Python code of its own.
         yarn: Extend the context by this factor, with YaRN.
         quantize: Store the weights in "4bit" or "8bit", through bitsandbytes.
+
+    Example:
+        lm = reinstate.load("planted", device="cpu")
     """
     return build(describe(str(model), trust_remote_code, yarn, quantize), device, dtype, random_init, seed)
 

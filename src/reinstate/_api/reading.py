@@ -1,23 +1,26 @@
 """What stands behind a `Memory`: an engine, a prefix, and the tokens that it was made from."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from reinstate._api.edits import Edits, Patch, Where, as_list, hooks_of, in_question
+from reinstate._api.edits import Edits, Patch, Values, Where, as_list, hooks_of, in_document, in_question
 from reinstate._engine.changes import ModelState
 from reinstate._engine.engine import Engine
-from reinstate._engine.passes import Hook, Span
+from reinstate._engine.passes import Hook, SiteHook, Span
 from reinstate._engine.prefix import PrefixCache
-from reinstate._engine.recorders import Head, TokenOutputs
+from reinstate._engine.recorders import Head, SiteRecorder
 from reinstate._engine.selfcheck import SelfCheck
+from reinstate._engine.sites import Sites
 from reinstate._errors import InputError
-from reinstate._heads import head_names, parse_head
+from reinstate._heads import Site, head_names, parse_head
 from reinstate._notes import note
+from reinstate._progress import progress
 from reinstate._prompts.prompt import EncodedQuestion, PromptPrefix
-from reinstate._prompts.question import Question
+from reinstate._prompts.question import Passage, Question, text_of
 
 Questions = Question | Iterable[Question]
 Heads = str | Iterable[str] | None
@@ -30,6 +33,7 @@ class Reading:
     model_state: ModelState  # when the document was read
     prefix: PromptPrefix
     cache: PrefixCache
+    read_with: Sequence[Hook] = ()  # the edits that acted on the document
 
     def encode(self, questions: Questions, more: int = 0) -> list[EncodedQuestion]:
         """Tokenises questions that are about to run, and checks the model for them and for `more` tokens."""
@@ -51,38 +55,121 @@ class Reading:
             raise InputError("No head was named. Name at least one, as 'L0H0'.")
         return [parse_head(name, counts) for name in names]
 
+    def sites(self, sites: Heads) -> list[Site]:
+        """By default, the output of every head."""
+        names = head_names([shape.heads for shape in self.engine.shapes]) if sites is None else as_list(sites)
+        if not names:
+            raise InputError("No head was named. Name at least one, as 'L0H0', or another site.")
+        return [self.engine.sites.parse(name) for name in names]
+
     def hooks(
-        self, edits: Edits, questions: Sequence[EncodedQuestion], owners: Sequence[int], more: int = 0
-    ) -> list[Hook]:
-        """`owners` gives each sequence's question, which `more` tokens may follow."""
+        self,
+        variants: Sequence[Edits],
+        asked: Sequence[Question],
+        encoded: Sequence[EncodedQuestion],
+        owners: Sequence[int] | None = None,
+        more: int = 0,
+    ) -> list[list[SiteHook]]:
+        """For each set of edits. `owners` gives each sequence's question, which `more` tokens may follow."""
+        rows, spans = range(len(encoded)) if owners is None else owners, dict[tuple, list[list[Span]]]()
 
         def spans_at(at: Where) -> list[list[Span]]:
-            return [in_question(at, questions[owner], self.cache.length, more) for owner in owners]
+            if (key := tuple(as_list(at))) not in spans:
+                spans[key] = [in_question(at, encoded[row], self.cache.length, more) for row in rows]
+            return spans[key]
 
-        def outputs_of(patch: Patch) -> list[list[Tensor]]:
-            outputs = self._unedited_outputs(patch, questions)
-            return [outputs[owner] for owner in owners]
+        borrowed: dict[Patch, Values] = {}
+        for patches in _by_source(variants):
+            borrowed |= self._borrow(patches, asked, encoded)
+        return [
+            hooks_of(edits, self.engine.sites, lambda edit: spans_at(edit.at), questions=rows, borrowed=borrowed)
+            for edits in variants
+        ]
 
-        return hooks_of(edits, self.engine.shapes, spans_at, questions=owners, outputs_of=outputs_of)
+    def read_again(self, recorders: Sequence[SiteHook], edits: Edits = ()) -> None:
+        """Passes over the document as it was read, under further edits too, as far as the recorders' layers."""
+        layers = 1 + max(recorder.site.layer for recorder in recorders)
+        hooks = [*self.read_with, *reading_hooks(edits, self.engine.sites, self.prefix), *recorders]
+        self.check.before_use(self.cache.length)
+        with progress("Reading", self.cache.length, "tokens") as advance:
+            self.engine.read(self.prefix.ids, hooks, self.cache.rope, advance, layers)
 
     def stop_tokens(self) -> set[int]:
         """A tuned model often keeps its base's generation config, so the tokenizer's own end counts too."""
         stops = getattr(getattr(self.engine.model, "generation_config", None), "eos_token_id", None)
         return {*as_list(stops), self.prefix.prompter.encoder.tokenizer.eos_token_id} - {None}
 
-    def _unedited_outputs(self, patch: Patch, questions: Sequence[EncodedQuestion]) -> list[list[Tensor]]:
-        sources, start = self.encode(patch.source), self.cache.length
-        if not isinstance(patch.source, Question) and len(sources) != len(questions):
-            raise InputError(f"Patch has {len(sources)} sources for {len(questions)} questions. Give one for each.")
-        recorder = TokenOutputs(*self.heads(patch.head)[0])
-        self.engine.run(self.cache, [source.ids for source in sources], [[recorder]], None)
-        outputs = []
-        for number, question in enumerate(questions):
-            row = number % len(sources)
-            at = list(question.spans) or None if patch.at is None else patch.at  # fields pair up by name
-            spans = in_question(at, sources[row], start)
-            outputs.append([recorder.outputs[row][first - start : last - start] for first, last in spans])
-        return outputs
+    def _borrow(
+        self, patches: list[Patch], asked: Sequence[Question], encoded: Sequence[EncodedQuestion]
+    ) -> dict[Patch, Values]:
+        """Runs the source that these patches share."""
+        source, reading = patches[0].source, self
+        if hasattr(source, "_reading"):
+            source, reading = list(map(_as_plain_text, asked)), source._reading
+        elif not isinstance(source, Question) and len(source) != len(asked):
+            raise InputError(f"Patch has {len(source)} sources for {len(asked)} questions. Give one for each.")
+        # Spans pair up by name, so one source serves once for each list of fields that the questions have.
+        fields = [tuple(question.spans) for question in encoded]
+        places = list(dict.fromkeys(fields)) if isinstance(source, Question) else fields
+        sources = [source] * len(places) if isinstance(source, Question) else source
+        rows = list(map(places.index, fields)) if isinstance(source, Question) else range(len(asked))
+        given, start, recorders = reading.encode(sources), reading.cache.length, {}
+        for patch in patches:
+            wanted = [names or None if patch.at is None else patch.at for names in places]
+            spans = [in_question(at, question, start) for at, question in zip(wanted, given, strict=True)]
+            recorders[patch] = recorder_of(reading.engine.sites, patch.head, spans, patch.by_token)
+        [hooks] = reading.hooks([patches[0].edits], sources, given)
+        reading.engine.run(reading.cache, [question.ids for question in given], [[*hooks, *recorders.values()]], None)
+        results = {patch: recorder.results() for patch, recorder in recorders.items()}
+        return {patch: [values[row] for row in rows] for patch, values in results.items()}
+
+
+def reading_hooks(edits: Edits, sites: Sites, prefix: PromptPrefix) -> list[SiteHook]:
+    """For edits that act while a document is read."""
+    borrowed: dict[Patch, Values] = {}
+    for patches in _by_source([edits]):
+        if not hasattr(patches[0].source, "_reading"):
+            raise InputError("A Patch from questions cannot act while reading. Give it a tensor, or another Memory.")
+        other: Reading = patches[0].source._reading
+        recorders = {
+            patch: recorder_of(other.engine.sites, patch.head, [_same_words(patch.at, other.prefix)], patch.by_token)
+            for patch in patches
+        }
+        other.read_again(list(recorders.values()), patches[0].edits)
+        borrowed |= {patch: recorder.results() for patch, recorder in recorders.items()}
+    # A token that is scaled twice would change twice, while a patch only has the last word.
+    return hooks_of(
+        edits, sites, lambda edit: [in_document(edit.at, prefix, not isinstance(edit, Patch))], borrowed=borrowed
+    )
+
+
+def recorder_of(sites: Sites, name: str, spans: Sequence[Sequence[Span]], by_token: bool = False) -> SiteRecorder:
+    site = sites.parse(name)
+    return SiteRecorder(site, spans, sites.width(site), by_token)
+
+
+def _by_source(variants: Sequence[Edits]) -> Iterable[list[Patch]]:
+    """The patches whose source has to be run, in groups that can share one pass."""
+    groups: dict[tuple, list[Patch]] = {}
+    for edit in dict.fromkeys(edit for edits in variants for edit in as_list(edits)):
+        if isinstance(edit, Patch) and not edit._holds_numbers:
+            key = (isinstance(edit.source, list), *as_list(edit.source), *as_list(edit.edits))
+            groups.setdefault(key, []).append(edit)
+    return groups.values()
+
+
+def _as_plain_text(question: Question) -> Question:
+    """Another memory's document need not hold the question's passages."""
+    plain = copy.copy(question)
+    plain.fields = {name: text_of(field) for name, field in question.fields.items()}
+    return plain
+
+
+def _same_words(at: Where, prefix: PromptPrefix) -> list[Span]:
+    """The tokens of another document's words that have the same numbers as these passages' words."""
+    if prefix.document is not None and at is not None and all(isinstance(each, Passage) for each in as_list(at)):
+        at = [Passage(prefix.document, passage.start, passage.stop) for passage in as_list(at)]
+    return in_document(at, prefix)
 
 
 class Continuations:

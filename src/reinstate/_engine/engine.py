@@ -21,6 +21,7 @@ from reinstate._engine.layout import examine
 from reinstate._engine.passes import Batch, EarlyExit, Hook, Pass
 from reinstate._engine.prefix import PrefixCache, padded_shape
 from reinstate._engine.recurrent import RecurrentCache, forked
+from reinstate._engine.sites import Sites
 from reinstate._errors import InputError
 
 Advance = Callable[[int], None]
@@ -37,9 +38,9 @@ def _ignore(_: int) -> None:
 
 @dataclass
 class _ResumePoint:
-    """An unedited batch, stopped just after one layer's attention."""
+    """An unedited batch, stopped just after one layer's attention, or at the end of a layer that has none."""
 
-    layer: int = 0
+    layer: int
     layer_input: Any = None
     attention: dict[int, AttentionState] = field(default_factory=dict)
 
@@ -55,7 +56,7 @@ class Engine:
         """Learns the model's layout. It is called again when the caller has changed the model."""
         model = self.model
         self.layout = examine(model)
-        self.shapes = self.layout.shapes
+        self.shapes, self.sites = self.layout.shapes, Sites(model, self.layout)
         self.rotary = rope.rotary_modules(model)
         self.shortcuts = self.layout.layers is not None  # start at a layer; skip the last layer's other tokens
         self.vocabulary = len(model.get_input_embeddings().weight)
@@ -63,27 +64,38 @@ class Engine:
         self._bytes_per_token = budget.working_bytes_per_token(self.config, self.shapes[0].dtype)
         self._known_to_overflow: dict[int, int] = {}  # by bytes per token
 
-    def plan(self, tokens: int) -> set[int]:
+    def plan(self, tokens: int, layers: int | None = None) -> set[int]:
         """The layers whose prefix must be streamed. Refuses a prefix that the context or the memory cannot hold."""
         self._check_length(tokens, tokens)
-        return budget.layers_to_stream(self.shapes, tokens, self._bytes_per_token)
+        return budget.layers_to_stream(self.shapes[:layers], tokens, self._bytes_per_token)
 
     def read(
-        self, ids: Sequence[int], hooks: Sequence[Hook] = (), rotate: bool = True, advance: Advance = _ignore
+        self,
+        ids: Sequence[int],
+        hooks: Sequence[Hook] = (),
+        rotate: bool = True,
+        advance: Advance = _ignore,
+        layers: int | None = None,
     ) -> PrefixCache:
-        """The one pass over a prefix, a piece at a time. `advance` counts tokens."""
+        """The one pass over a prefix, a piece at a time. `advance` counts tokens.
+
+        With `layers` only that many run. Such a reading serves its hooks, and no question can follow it.
+        """
         if not rotate and not self.rotary:
             raise InputError("This model has no rotary position embedding to turn off. Leave rope on (no --no-rope).")
         self.check_tokens(ids)
         self._known_to_overflow.clear()
-        prefix = PrefixCache(
-            self.shapes, len(ids), self.plan(len(ids)), rotate, RecurrentCache(config=self.model.config)
-        )
+        streamed, recurrent = self.plan(len(ids), layers), RecurrentCache(config=self.model.config)
+        prefix = PrefixCache(self.shapes[:layers], len(ids), streamed, rotate, recurrent)
+        hooks = [hook for hook in hooks if min(hook.layers) < len(prefix.shapes)]
+        last: int | None = max([prefix.last_stored_layer, *(max(hook.layers) for hook in hooks)])
+        if layers or self.layout.recurrent:  # every recurrent layer must see the whole prefix
+            last = layers and layers - 1
 
         def read_piece(start: int, room: int) -> int:
             size = min(room, _READ_TOKENS)
             piece = ids[start : start + (size - size % 1024 or size)]  # round sizes reuse the kernels' plans
-            state = Pass(prefix, Batch([0], [piece], start), hooks, reading=True, recurrent=self.layout.recurrent)
+            state = Pass(prefix, Batch([0], [piece], start), hooks, reading=True, stop_after=last)
             cache = forked(prefix.recurrent)
             self._forward(state, cache=cache)
             prefix.commit(cache)
@@ -110,13 +122,13 @@ class Engine:
         lowest = [min((min(hook.layers) for hook in hooks), default=len(self.shapes)) for hooks in variants]
 
         def run_batch(prefix: PrefixCache, batch: Batch) -> None:
-            resume = _ResumePoint()
+            resume = None
             for index in sorted(range(len(variants)), key=lowest.__getitem__):
                 hooks = variants[index]
                 if self.shortcuts and len(variants) > 1:
                     resume = self._resume_at(min(lowest[index], self.layout.highest_start), resume, prefix, batch)
                 last = max(max(hook.layers) for hook in hooks) if labels is None else None
-                state = Pass(prefix, batch, hooks, stop_after=last, known=resume.attention)
+                state = Pass(prefix, batch, hooks, stop_after=last)
                 logits = self._forward(state, resume)
                 if labels is not None:
                     found[index, batch.rows] = _log_probabilities(logits, labels[batch.rows]).cpu()
@@ -248,21 +260,22 @@ class Engine:
         batch, device = state.batch, self.layout.input_device
         cache = forked(state.prefix.recurrent, len(batch.rows)) if cache is None else cache
         cache.length = batch.start
-        state.trim_last_layer = self.shortcuts
+        state.trim_last_layer, state.known = self.shortcuts, resume.attention if resume else {}
         ids = batch.once("ids", device, batch.padded)
         with ExitStack() as stack, suppress(EarlyExit):
             stack.enter_context(patches.last_logits_in_fp32(self.model.get_output_embeddings(), batch))
+            stack.enter_context(self.sites.attached(state.hooks, batch, state.stop_after))
             if resume is not None and resume.layer and self.layout.layers:
                 stack.enter_context(patches.skipping(self.layout.layers[: resume.layer], resume.layer_input))
             return call(self.model, ids, cache, state)[:, 0]
         return torch.empty(0)
 
-    def _resume_at(self, layer: int, resume: _ResumePoint, prefix: PrefixCache, batch: Batch) -> _ResumePoint:
+    def _resume_at(self, layer: int, resume: _ResumePoint | None, prefix: PrefixCache, batch: Batch) -> _ResumePoint:
         """Moves the point to resume from up to `layer`. All moves together cost at most one pass."""
-        if layer in resume.attention:
+        if resume and resume.layer == layer:
             return resume
         reached = _ResumePoint(layer)
-        state = Pass(prefix, batch, stop_after=layer, known=resume.attention)
+        state = Pass(prefix, batch, stop_after=layer)
         with ExitStack() as stack:
             if layer and self.layout.layers:
                 below = self.layout.layers[layer - 1]

@@ -1,18 +1,19 @@
-"""Hooks that change heads' output."""
+"""Hooks that change a site."""
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from reinstate._engine.passes import Hook, Span, View, earliest
+from reinstate._engine.passes import Batch, Hook, SiteHook, Span, View, earliest
+from reinstate._heads import Site
 
 SpansByRow = Sequence[Sequence[Span]]
 
 
-def token_mask(owner: Hook, spans: SpansByRow, view: View) -> Tensor:
+def token_mask(owner: Hook, spans: SpansByRow, batch: Batch, device: torch.device) -> Tensor:
     """[B, L]: the tokens of this batch that lie in their row's spans."""
-    batch = view.batch
 
     def make() -> Tensor:
         mask = torch.zeros(len(batch.rows), batch.length, dtype=torch.bool).numpy()
@@ -21,37 +22,51 @@ def token_mask(owner: Hook, spans: SpansByRow, view: View) -> Tensor:
                 mask[index, max(0, start - batch.start) : max(0, stop - batch.start)] = True
         return torch.from_numpy(mask)
 
-    return batch.once((owner, "mask"), view.output.device, make)
+    return batch.once((owner, "mask"), device, make)
 
 
-class TokenEdit(Hook):
-    """Changes one head's output token by token. `change` maps fp32 [B, L, D] to the same."""
+class TokenEdit(SiteHook):
+    """Changes a site token by token. `change` maps fp32 [B, L, width] to the same."""
 
-    def __init__(self, layer: int, head: int, spans: SpansByRow, change: Callable[[Tensor], Tensor]) -> None:
-        self.layers, self.head, self.spans, self.change = (layer,), head, spans, change
-        self.first_token = earliest(spans)
+    def __init__(self, site: Site, spans: SpansByRow, change: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(site, spans)
+        self.change = change
 
-    def __call__(self, view: View) -> None:
-        output = view.output[:, :, self.head]
-        changed = self.change(output.float()).to(output.dtype)
-        output.copy_(torch.where(token_mask(self, self.spans, view)[..., None], changed, output))
+    def visit(self, tensor: Tensor, batch: Batch) -> None:
+        changed = self.change(tensor.float()).to(tensor.dtype)
+        tensor.copy_(torch.where(token_mask(self, self.spans, batch, tensor.device)[..., None], changed, tensor))
 
 
-class SpanEdit(Hook):
-    """Changes one head's output span by span: change(fp32 [tokens, D], row, span's index) gives the same shape."""
+class SpanEdit(SiteHook):
+    """Changes a site span by span: change(fp32 [tokens, width], row) gives the same shape."""
 
-    def __init__(self, layer: int, head: int, spans: SpansByRow, change: Callable[[Tensor, int, int], Tensor]) -> None:
-        self.layers, self.head, self.spans, self.change = (layer,), head, spans, change
-        self.first_token = earliest(spans)
+    def __init__(self, site: Site, spans: SpansByRow, change: Callable[[Tensor, int], Tensor]) -> None:
+        super().__init__(site, spans)
+        self.change = change
 
-    def __call__(self, view: View) -> None:
-        batch = view.batch
-        for index, row in enumerate(batch.rows):
-            for number, (start, stop) in enumerate(self.spans[row]):
-                first, last = max(0, start - batch.start), min(stop - batch.start, len(batch.sequences[index]))
-                if first < last:
-                    output = view.output[index, first:last, self.head]
-                    output.copy_(self.change(output.to(torch.float32, copy=True), row, number))
+    def visit(self, tensor: Tensor, batch: Batch) -> None:
+        for index, row, _, tokens in batch.overlaps(self.spans):
+            tensor[index, tokens].copy_(self.change(tensor[index, tokens].to(torch.float32, copy=True), row))
+
+
+class Replacement(SiteHook):
+    """Puts values[row][span] into a site: [the span's tokens, width], or [1, width] for all of them."""
+
+    def __init__(self, site: Site, spans: SpansByRow, values: Sequence[Sequence[Tensor]]) -> None:
+        super().__init__(site, spans)
+        self.values = values
+
+    def visit(self, tensor: Tensor, batch: Batch) -> None:
+        # One table and one index go to the device, and not a copy for each span.
+        places, table, filled = np.full(tensor.shape[:2], -1), [], 0
+        for index, row, number, tokens in batch.overlaps(self.spans):
+            values, shift = self.values[row][number], batch.start - self.spans[row][number][0]
+            table.append(values if len(values) == 1 else values[tokens.start + shift : tokens.stop + shift])
+            places[index, tokens] = filled + np.arange(len(table[-1]))
+            filled += len(table[-1])
+        if table:
+            chosen = torch.from_numpy(places).to(tensor.device)
+            tensor.copy_(torch.where(chosen[..., None] >= 0, torch.cat(table).to(tensor)[chosen], tensor))
 
 
 class Gains(Hook):
@@ -71,7 +86,8 @@ class Gains(Hook):
         heads, head_dim = output.shape[2:]
         direction = batch.once(self, output.device, lambda: self.directions)[view.layer, :heads, :head_dim]
         # At a gain of 1 the edit adds nothing, so nothing flows back through the projection itself.
-        projection = (output.detach() * direction).sum(-1) * token_mask(self, self.spans, view)[..., None]
+        projection = (output.detach() * direction).sum(-1)
+        projection *= token_mask(self, self.spans, batch, output.device)[..., None]
         excess = batch.once((self, "excess"), output.device, lambda: self.excess[batch.rows])[:, view.layer, :heads]
         self.leaves[view.layer] = leaf = excess.clone().requires_grad_()
         output += ((leaf[:, None] * projection)[..., None] * direction).to(output.dtype)

@@ -38,7 +38,7 @@ class ModelLayout:
         return min(reused, default=self.attention_layers[-1])
 
 
-class _Watcher:
+class Watcher:
     """Stands in for a `Pass`, and notes what each layer hands to the attention function."""
 
     def __init__(self, name: str) -> None:
@@ -68,7 +68,7 @@ def examine(model: Any, without_weights: bool = False) -> ModelLayout:
     device = model.get_input_embeddings().weight.device
     if device.type == "meta" and not without_weights:
         device = torch.device("cpu")  # offloaded: accelerate moves the inputs
-    watcher, tokens = _Watcher(name), torch.arange(1, 5, device=device)[None]
+    watcher, tokens = Watcher(name), torch.arange(1, 5, device=device)[None]
     with patches.running_with(model, IMPLEMENTATION):
         try:
             cache = RecurrentCache(config=model.config)
@@ -102,7 +102,7 @@ def _forgets_its_state(model: Any, tokens: Tensor, cache: RecurrentCache) -> boo
         state.fill_(torch.nan)
     cache.length = tokens.shape[1]
     with patches.running_with(model, IMPLEMENTATION):
-        return not call(model, tokens, cache, _Watcher(type(model).__name__)).isnan().any()
+        return not call(model, tokens, cache, Watcher(type(model).__name__)).isnan().any()
 
 
 def layer_kinds(config: Any) -> list[str]:

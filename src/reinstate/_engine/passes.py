@@ -1,7 +1,7 @@
 """The state of one forward pass: what happens each time the model calls for attention."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from reinstate._engine.attention import Differentiable, attend, heads_first, join, merge, share
 from reinstate._engine.kernels.plain import MASKED, AttentionSpec, AttentionState, KVBlock
 from reinstate._engine.prefix import PrefixCache
+from reinstate._heads import OUTPUT, QKV, RESID, Site
 
 Span = tuple[int, int]  # [start, stop) in tokens from the start of the whole prompt
 
 _PADDING_WORTH_SKIPPING = 0.02
+_BEFORE_ATTENTION = {RESID, *QKV}
 
 
 def earliest(spans: Sequence[Sequence[Span]]) -> float:
@@ -56,6 +58,14 @@ class Batch:
             self._made[key, device] = make().to(device)
         return self._made[key, device]
 
+    def overlaps(self, spans: Sequence[Sequence[Span]]) -> Iterator[tuple[int, int, int, slice]]:
+        """For each of the rows' spans that has tokens here: the row's index, the row, the span's number, the tokens."""
+        for index, row in enumerate(self.rows):
+            for number, (start, stop) in enumerate(spans[row]):
+                first, last = max(0, start - self.start), min(stop - self.start, len(self.sequences[index]))
+                if first < last:
+                    yield index, row, number, slice(first, last)
+
     def last_tokens(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """Indexes a [B, L] tensor at each sequence's last token."""
         pairs = self.once("last", device, lambda: torch.tensor([(i, len(s) - 1) for i, s in enumerate(self.sequences)]))
@@ -85,6 +95,7 @@ class View:
     lse: Tensor  # [B, L, H, G]
     output: Tensor  # [B, L, H * G, D]
     from_region: Tensor | None  # like `output`, in fp32: the part drawn from the hook's region, before any edit
+    keys: Tensor  # [B, L, H, D], the batch's own
 
     def prefix_keys(self) -> tuple[Tensor, int]:
         """The prefix's last keys, [K, H, D], which are all that a question can see; and the position of the first."""
@@ -96,9 +107,33 @@ class Hook:
     layers: Collection[int]
     region: Span | None = None  # a range of the prefix whose share of the output the hook needs
     first_token: float = 0  # it reads and changes none before this position, so those may run once for all sequences
+    part = OUTPUT  # of the layer; a hook on any other is a `SiteHook`
 
     def __call__(self, view: View) -> None:
         raise NotImplementedError
+
+
+class SiteHook(Hook):
+    """Acts on one site. A part of a head that names no head stands for all of the layer's, with their own axes."""
+
+    def __init__(self, site: Site, spans: Sequence[Sequence[Span]] = (((0, 0),),)) -> None:
+        self.site, self.layers, self.part = site, (site.layer,), site.part
+        self.spans, self.first_token = spans, earliest(spans)
+
+    def visit(self, tensor: Tensor, batch: Batch) -> None:
+        """tensor: [B, L, width], which it may change in place."""
+        raise NotImplementedError
+
+    def __call__(self, view: View) -> None:
+        self.visit(view.output if self.site.head is None else view.output[:, :, self.site.head], view.batch)
+
+    def before_attention(self, query: Tensor, keys: Tensor, values: Tensor, batch: Batch) -> None:
+        """query: [B, L, H, G, D]; keys, values: [B, L, H, D], of which a head has those of its group."""
+        tensor = (query, keys, values)[QKV.index(self.part)]
+        if self.site.head is not None:
+            group, member = divmod(self.site.head, query.shape[3])
+            tensor = tensor[:, :, group, member] if self.part == "q" else tensor[:, :, group]
+        self.visit(tensor, batch)
 
 
 @dataclass
@@ -112,26 +147,27 @@ class Pass:
     stop_after: int | None = None  # the last layer that is needed
     known: dict[int, AttentionState] = field(default_factory=dict)  # attention that an earlier pass computed
     generated: dict[int, KVBlock] | None = None  # while generating: each layer's keys and values after the prefix
-    recurrent: bool = False  # the model has recurrent layers, all of which must see the whole prefix
     trim_last_layer: bool = True  # whether the last layer may attend to the prefix from the last tokens alone
 
     def attend(self, module: nn.Module, query: Tensor, keys: Tensor, values: Tensor, spec: AttentionSpec) -> Tensor:
         """query: [B, L, H, G, D]; keys, values: [B, L, H, D]. Returns [B, L, H * G, D]."""
         layer: int = module.layer_idx  # type: ignore[assignment]
         spec = replace(spec, start=self.batch.start)
+        hooks = self._hooks_at(layer)
+        for hook in hooks:
+            if isinstance(hook, SiteHook) and hook.part in QKV:
+                hook.before_attention(query, keys, values, self.batch)
         if self.reading:
-            self._store(layer, keys, values)
+            self.prefix.write(layer, self.batch.start, keys[0], values[0])
+        later = {hook.part for hook in hooks} - _BEFORE_ATTENTION
+        if layer == self.stop_after and not later and (hooks or self.reading):
+            raise EarlyExit
         state, from_region = self._attention(layer, query, keys, values, spec)
-        output = self._run_hooks(layer, query, spec, state, from_region)
-        if layer == self.stop_after:
+        output = self._run_hooks(layer, query, keys, spec, state, from_region)
+        if layer == self.stop_after and later <= {OUTPUT}:  # else the pass ends with the whole layer
             self.known = {layer: state}
             raise EarlyExit
         return output
-
-    def _store(self, layer: int, keys: Tensor, values: Tensor) -> None:
-        self.prefix.write(layer, self.batch.start, keys[0], values[0])
-        if layer == self.prefix.last_stored_layer and not self.recurrent:
-            raise EarlyExit
 
     def _attention(
         self, layer: int, query: Tensor, keys: Tensor, values: Tensor, spec: AttentionSpec
@@ -140,7 +176,8 @@ class Pass:
         if query.requires_grad or keys.requires_grad or values.requires_grad:
             return AttentionState(*Differentiable.apply(query, keys, values, lambda: self._blocks(layer), spec)), None
         region = next((hook.region for hook in self._hooks_at(layer) if hook.region), None)
-        if layer in self.known and region is None:
+        same_input = not any(hook.part in _BEFORE_ATTENTION for hook in self._hooks_at(layer))
+        if layer in self.known and region is None and same_input:
             return self.known[layer], None
         own = attend(query, self._own_block(layer, keys, values), spec)
         blocks = self._blocks(layer, region)
@@ -152,13 +189,19 @@ class Pass:
         return merged, (states[0].output * share(states[0], merged.lse)).flatten(2, 3)
 
     def _run_hooks(
-        self, layer: int, query: Tensor, spec: AttentionSpec, state: AttentionState, from_region: Tensor | None
+        self,
+        layer: int,
+        query: Tensor,
+        keys: Tensor,
+        spec: AttentionSpec,
+        state: AttentionState,
+        from_region: Tensor | None,
     ) -> Tensor:
-        hooks, output = self._hooks_at(layer), state.output.flatten(2, 3)
+        hooks, output = [hook for hook in self._hooks_at(layer) if hook.part == OUTPUT], state.output.flatten(2, 3)
         if hooks and (layer in self.known or output.requires_grad):
             output = output.clone()  # the original is needed again
         for hook in hooks:
-            hook(View(layer, self.batch, self.prefix, spec, query, state.lse, output, from_region))
+            hook(View(layer, self.batch, self.prefix, spec, query, state.lse, output, from_region, keys))
         return output
 
     def _hooks_at(self, layer: int) -> list[Hook]:

@@ -68,7 +68,7 @@ class PrefixCache:
     ) -> None:
         self.shapes, self.length, self.rope, self.recurrent = shapes, length, rope, recurrent
         whole, windowed = stored(shapes, length)
-        self.streamed, self.last_stored_layer = set(streamed) & set(whole), max(whole | windowed)
+        self.streamed, self.last_stored_layer = set(streamed) & set(whole), max(whole | windowed, default=0)
         self._stored = {layer: shape.allocate(length, layer in streamed) for layer, shape in whole.items()}
         self._values = {layer: shape.allocate(length, True, values_only=True)[0] for layer, shape in windowed.items()}
         self._windows = {layer: shape.allocate(0) for layer, shape in windowed.items()}

@@ -1,4 +1,4 @@
-"""Hooks that record what heads return and where they attend, without building an attention matrix.
+"""Hooks that record sites, and where heads attend, without building an attention matrix.
 
 Beside the shapes of kernels/plain.py: N sequences, S spans in each, T prefix tokens.
 """
@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from reinstate._engine.passes import Hook, Span, View, earliest
+from reinstate._engine.passes import Batch, Hook, SiteHook, Span, View, earliest
 from reinstate._engine.prefix import PrefixCache, padded_shape
+from reinstate._heads import Site
 
 Head = tuple[int, int]
 
@@ -102,29 +103,57 @@ class SpanMeans(Hook):
         return mass.sum(3).flatten(2) / spans.diff()
 
 
-class TokenOutputs(Hook):
-    """One head's output at every token of every sequence: `outputs[row]` is [tokens, D]."""
+class SiteRecorder(SiteHook):
+    """One site over each row's spans: their means, or with `by_token` all of their tokens.
 
-    def __init__(self, layer: int, head: int) -> None:
-        self.layers, self.head = (layer,), head
-        self.outputs: dict[int, Tensor] = {}
+    A document comes in pieces. What a piece adds is kept under its first position, so one that is run again after a
+    lack of memory replaces its own part.
+    """
 
-    def __call__(self, view: View) -> None:
-        outputs = view.output[:, :, self.head].to("cpu", torch.float32, copy=True)
-        for row, sequence, output in zip(view.batch.rows, view.batch.sequences, outputs, strict=True):
-            self.outputs[row] = output[: len(sequence)]
+    def __init__(self, site: Site, spans: Sequence[Sequence[Span]], width: int, by_token: bool = False) -> None:
+        super().__init__(site, spans)
+        self.width, self.by_token = width, by_token
+        self._parts: dict[tuple[int, int], dict[int, Tensor]] = {}  # by row and position, then by span
+
+    def results(self) -> list[list[Tensor]]:
+        """By row and span: [1, width], or [tokens, width]."""
+        found = [[[torch.zeros(0, self.width)] for _ in spans] for spans in self.spans]
+        for (row, _), parts in sorted(self._parts.items()):
+            for number, part in parts.items():
+                found[row][number].append(part)
+        return [[torch.cat(each) if self.by_token else torch.cat(each).sum(0, True) for each in row] for row in found]
+
+    def visit(self, tensor: Tensor, batch: Batch) -> None:
+        overlaps = list(batch.overlaps(self.spans))
+        self._parts.update({(row, batch.start): {} for row in batch.rows})
+        if not overlaps:
+            return
+        if self.by_token:
+            parts = [tensor[index, tokens] for index, _, _, tokens in overlaps]
+        else:
+            lengths = [self.spans[row][number][1] - self.spans[row][number][0] for _, row, number, _ in overlaps]
+            parts = [tensor[index, tokens].sum(0, True, dtype=torch.float32) for index, _, _, tokens in overlaps]
+        on_host = torch.cat(parts).float().cpu()
+        on_host = on_host if self.by_token else on_host / torch.tensor(lengths)[:, None]
+        for (_, row, number, _), part in zip(overlaps, on_host.split([len(part) for part in parts]), strict=True):
+            self._parts[row, batch.start][number] = part
 
 
 class AttentionProfiles(Hook):
     """Chosen heads' attention over a range of the prefix, averaged over each span's tokens.
 
-    `profiles[row]` is [spans, heads, range]. With `pooled` it is [spans, 1, range], the mean of the heads.
+    `profiles[row]` is [spans, heads, range]. With `pooled` it is [spans, 1, range], the mean of the heads. The last
+    axis goes on with the first `own` tokens of the sequence itself.
     """
 
-    def __init__(self, heads: Sequence[Head], spans: Sequence[Sequence[Span]], over: Span, pooled: bool) -> None:
+    def __init__(
+        self, heads: Sequence[Head], spans: Sequence[Sequence[Span]], over: Span, pooled: bool, own: int = 0
+    ) -> None:
         self.layers, self.heads = {layer for layer, _ in heads}, heads
-        self.spans, self.over, self.pooled, self.first_token = spans, over, pooled, earliest(spans)
-        self.profiles = [torch.zeros(len(each), 1 if pooled else len(heads), over[1] - over[0]) for each in spans]
+        self.spans, self.over, self.pooled, self.own = spans, over, pooled, own
+        self.first_token = 0 if own else earliest(spans)
+        columns = over[1] - over[0] + own
+        self.profiles = [torch.zeros(len(each), 1 if pooled else len(heads), columns) for each in spans]
 
     def __call__(self, view: View) -> None:
         batch, (first, last) = view.batch, self.over
@@ -134,25 +163,27 @@ class AttentionProfiles(Hook):
                 self.profiles[row].zero_()
         held, first_held = view.prefix_keys()
         seen = min(max(first, first_held), last)  # keys before this are outside every question's window
-        places = torch.arange(seen, last, device=device)
+        in_prefix, own = torch.arange(seen, last, device=device), min(self.own, batch.length)
+        places = torch.cat([in_prefix, batch.start + torch.arange(own, device=device)])
         for slot, (layer, head) in enumerate(self.heads):
             if layer != view.layer:
                 continue
-            keys = held[:, head // group][places - first_held].float()  # [range, D]
+            shared = held[:, head // group][in_prefix - first_held].float()  # [range, D]
             query, lse = (each[:, :, head // group, head % group] for each in (view.query, view.lse))
             for index, row in enumerate(batch.rows):
-                found = torch.zeros(len(self.spans[row]), last - seen, device=device)
+                keys = torch.cat([shared, view.keys[index, :own, head // group].float()]) if own else shared
+                found = torch.zeros(len(self.spans[row]), len(keys), device=device)
                 for number, (start, stop) in enumerate(self.spans[row]):
                     for positions in torch.arange(start, stop, device=device).split(_QUERY_BLOCK):
                         tokens = positions - batch.start
                         scores = view.spec.cap(query[index, tokens].float() @ keys.T) - lse[index, tokens, None]
-                        if view.spec.window is not None:
+                        if own or view.spec.window is not None:
                             scores.masked_fill_(
                                 ~view.spec.sees(positions[:, None], positions[:, None] - places), -torch.inf
                             )
                         found[number] += scores.exp_().sum(0) / (stop - start)
                 column, among = (0, len(self.heads)) if self.pooled else (slot, 1)
-                self.profiles[row][:, column, seen - first :] += found.cpu() / among
+                self.profiles[row][:, column, seen - first : seen - first + len(keys)] += found.cpu() / among
 
 
 def mean_values(prefix: PrefixCache, layers: Sequence[int], spans: Sequence[Span]) -> Tensor:

@@ -23,6 +23,7 @@ from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains, TokenEdit
 from reinstate._engine.prefix import padded_shape
 from reinstate._errors import GradientError, InputError, first_line
+from reinstate._heads import OUTPUT, Site
 from reinstate._notes import note
 from reinstate._progress import progress
 
@@ -222,7 +223,8 @@ class SelfCheck:
         """The relative error of a prefix and a padded batch, run whole and from the middle layer."""
         engine, (start, questions) = self.engine, _split(ids)
         labels = _labels(references[0])
-        idle = TokenEdit(median_high(engine.layout.attention_layers), 0, [[] for _ in questions], lambda output: output)
+        middle = Site(median_high(engine.layout.attention_layers), OUTPUT, 0)
+        idle = TokenEdit(middle, [[] for _ in questions], lambda output: output)
         prefix, asked = engine.read(start), labels.expand(len(questions), -1)
         found = [engine.run(prefix, questions, [[]], asked)]
         try:

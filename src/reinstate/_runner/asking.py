@@ -8,7 +8,7 @@ import pandas as pd
 
 from reinstate._api.edits import Edit
 from reinstate._api.memory import Memory
-from reinstate._heads import parse_head
+from reinstate._heads import parse_site
 from reinstate._prompts.question import Question
 from reinstate._prompts.sort import Wording, questions_of
 from reinstate._run.folder import Arrays
@@ -75,7 +75,7 @@ def answered(trials: pd.DataFrame, result: Arrays, variants: Sequence[Variant] =
 def passes_of(study: Study, variants: Sequence[Variant]) -> float:
     """Several variants share one pass, from which each starts at its lowest edit."""
     layers = study.manifest.model.layers
-    lowest = [min((parse_head(edit.head)[0] for edit in variant.edits), default=layers) for variant in variants]
+    lowest = [min((parse_site(edit.head).layer for edit in variant.edits), default=layers) for variant in variants]
     return 1 if len(variants) == 1 else 1 + sum(1 - layer / layers for layer in lowest)
 
 

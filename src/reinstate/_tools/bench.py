@@ -183,7 +183,7 @@ def _in_plain_passes(lm: LanguageModel, prefix: PrefixCache, workload: Workload,
     directions = unit_length(torch.randn(lm.shape, generator=torch.Generator().manual_seed(0)))
     directions[[not shape.heads for shape in engine.shapes]] = 0
     removals = [  # one head of each layer, so the mean is that over all heads
-        hooks_of(Scale(f"L{layer}H0", directions[layer, 0]), engine.shapes, lambda _: spans) for layer in layers
+        hooks_of(Scale(f"L{layer}H0", directions[layer, 0]), engine.sites, lambda _: spans) for layer in layers
     ]
     seconds = {
         "recording": _warm(record)[0],
