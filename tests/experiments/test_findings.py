@@ -4,6 +4,7 @@ import pytest
 from simulated_runs import TOP, add_heads, add_readout, add_sweep, answers, edit, new_run, summary_of
 from stats.simulate import draw_pairs, trials_table
 
+import reinstate
 from reinstate._figures.wording import number, share, share_with_interval, why_untestable
 from reinstate._stats.intervals import Estimate
 
@@ -41,7 +42,20 @@ def test_a_model_at_chance_has_the_code_and_cannot_be_tested(tmp_path):
     assert {found[key].verdict for key in ("removal", "amplification", "sweep")} == {"untested"}
     assert "removal could not be tested" in found["removal"].text
     assert "amplification could not be tested" in found["amplification"].text
-    assert "has the code and does not use it" in found["readout"].text
+    assert "under this wording the model has the code and does not use it" in found["readout"].answer
+    assert "`reinstate prompts`" in found["readout"].evidence
+
+
+@pytest.mark.parametrize("held", [0.01, 0.9])
+def test_labels_that_hold_almost_nothing_are_pointed_out(tmp_path, held, recwarn):
+    run, trials = study_with(tmp_path, np.ones(48), bias=4, label_probability=held)
+    found, scores = answers(run)["ordering"], reinstate.score(trials)["value"]
+    assert scores.to_dict() == pytest.approx({"accuracy": 1, "margin": 1, "share_a": 1, "label_probability": held})
+    warned = any("hold only 1.00% of the probability" in str(each.message) for each in recwarn)
+    assert warned == ("almost no probability" in found.answer) == ("prompts" in found.evidence) == (held < 0.05)
+    unbiased = trials_table(STARTS[:48], BINS[:48], np.ones(48), words=30000, label_probability=0.5)
+    changes = reinstate.score(trials, baseline=unbiased)["value"]
+    assert changes.tolist() == pytest.approx([0, 0, 0.5, held - 0.5])
 
 
 def test_a_model_that_gets_worse_with_distance_is_said_to(tmp_path):

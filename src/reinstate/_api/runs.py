@@ -8,30 +8,59 @@ import pandas as pd
 
 from reinstate._arguments import checked, with_columns
 from reinstate._errors import InputError
-from reinstate._stats.sample import Answering, Change, Sample, pairs_of
+from reinstate._notes import note
+from reinstate._stats.intervals import paired_difference
+from reinstate._stats.sample import Answering, Sample, pairs_of
 from reinstate._text import Document, load_source
 
 _SCORED_COLUMNS = ("trial", "pair", "a_is_first", "position_a", "position_b", "segment_words", "logp_a", "logp_b")
+_MEASURES = ["accuracy", "margin", "share_a", "label_probability"]
+_SHARES = ("accuracy", "share_a")
 Trials = Annotated[pd.DataFrame, with_columns(*_SCORED_COLUMNS)]
 
 
 @checked
 def score(trials: Trials, baseline: Trials | None = None) -> pd.DataFrame:
-    """Accuracy and mean margin of `Memory.judge`'s trials: a row each, with `value`, `low` and `high`.
+    """How well a model ordered the pairs, and how it answered, with 95% intervals that allow for shared segments.
 
-    The 95% intervals allow for shared segments. With a `baseline` on the same pairs, both are paired differences.
+    It warns if the two labels hold under 5% of the probability, since the model may then not be answering at all.
+
+    Args:
+        trials: From `Memory.judge`, or one condition of a run's trials.
+        baseline: Trials on the same pairs. With it, every row is a paired difference, `trials` minus `baseline`.
+
+    Returns:
+        The columns `value`, `low` and `high`, in the rows `accuracy` (by pair), `margin` (its mean, in nats), `share_a`
+        (the share of trials answered A, which is 0.5 without label bias) and `label_probability` (what the two labels
+        hold together).
+
+    Example:
+        scores = reinstate.score(memory.judge(pairs))
+        print(scores.loc["accuracy", "value"], scores.loc["label_probability", "value"])
     """
     pairs = _pairs(trials, "trials")
+    answering = _answering(pairs, "trials")
     if baseline is None:
-        answering = Answering(pairs)
-        estimates = [answering.accuracy, answering.mean_margin]
+        estimates = [answering.accuracy, answering.mean_margin, answering.share_a, answering.label_probability]
     else:
         before, places = _pairs(baseline, "baseline"), ["position_earlier", "position_later"]
         if not before.rows[places].equals(pairs.rows[places]):
             raise InputError("The baseline holds other pairs than the trials. Judge the same pairs in both.")
-        change = Change(pairs, before)
-        estimates = [change.delta_accuracy, change.delta_margin]
-    return pd.DataFrame(estimates, ["accuracy", "margin"]).replace([-np.inf, np.inf], np.nan)
+        _answering(before, "baseline")
+        estimates = [
+            paired_difference(pairs[measure], before[measure], pairs.dependence, shares=measure in _SHARES)
+            for measure in _MEASURES
+        ]
+    return pd.DataFrame(estimates, _MEASURES).replace([-np.inf, np.inf], np.nan)
+
+
+def _answering(pairs: Sample, argument: str) -> Answering:
+    if (answering := Answering(pairs)).ignores_labels:
+        note(
+            f"In `{argument}` the two labels hold only {answering.label_probability.value:.2%} of the probability, so "
+            "the model may not be answering the question. `reinstate prompts` compares other wordings."
+        )
+    return answering
 
 
 def _pairs(trials: pd.DataFrame, argument: str) -> Sample:
@@ -47,7 +76,14 @@ def _pairs(trials: pd.DataFrame, argument: str) -> Sample:
 def document(source: str | Path, *, encoding: str | None = None, seed: int = 0, keep_layout: bool = False) -> Document:
     """Read a file, or a built-in text: `story:NAME`, `nouns:COUNT`, `gutenberg:NUMBER` or `hansard:SITTING`.
 
-    `encoding` settles a doubt about a file. `seed` concerns only the nouns. `keep_layout` keeps the line breaks and
-    indentation of a file, as for code, verse and logs. A chat (.json or .jsonl) always keeps them.
+    Args:
+        source: Plain text, Markdown, HTML, EPUB, PDF, Word, subtitles, Hansard XML, code, a log, or a chat in JSON.
+        encoding: Settles a doubt about a file.
+        seed: Concerns only the nouns.
+        keep_layout: Keeps a file's line breaks and indentation, as for code, verse and logs. A chat always keeps them.
+
+    Example:
+        story = reinstate.document("story:tram")
+        print(len(story), story.passage(0, 12))
     """
     return load_source(source, encoding=encoding, seed=seed, keep_layout=keep_layout)

@@ -12,6 +12,7 @@ from reinstate._stats.dependence import Dependence
 from reinstate._stats.intervals import Estimate, Trend, mean_interval, paired_difference, share_interval, slope_test
 
 _SHARED_COLUMNS = ("condition", "document", "document_words", "segment_words", "distance_words", "bin_low", "bin_high")
+_ALMOST_NONE = 0.05  # of the probability
 
 Edges = dict[str, float | None]  # a distance bin's limits, and the median distance in it
 Result = TypeVar("Result", bound="Record")
@@ -88,6 +89,11 @@ class Answering(Record):
         probability = astuple(mean_interval(items["label_probability"], items.dependence))
         self.label_probability = Estimate(*(np.clip(x, 0, 1) if np.isfinite(x) else x for x in probability))
         self.mean_margin = mean_interval(items["margin"], items.dependence)
+
+    @property
+    def ignores_labels(self) -> bool:
+        """Whether the model would almost always write something else than either label."""
+        return bool(self.label_probability.value < _ALMOST_NONE)
 
 
 class Change(Record):

@@ -10,6 +10,7 @@ from reinstate._stats.intervals import CHANCE, Estimate, Trend
 from reinstate._stats.sample import Answering, InBin, Record, Sample, correctness, pairs_of
 
 THIRDS = ("early", "middle", "late")
+OTHER_WORDINGS = "Only one wording was tried; `reinstate prompts` compares others."
 _LITTLE_PROBABILITY = 0.5
 _BIASED = 0.8  # from this share of answers with one label, the bias is pointed out
 
@@ -109,6 +110,10 @@ def _ordering(run: RunFolder) -> Answer:
     verdict, reading = _against_chance(result.accuracy)
     where = " of the shuffled text" if main_condition(run) == "shuffled" else ""
     evidence = f"Accuracy on {count(result.pairs, 'pair')} is {number(result.accuracy)}. {how_it_answers(result)}"
+    if result.ignores_labels:
+        reading += ", but under this wording it gives the two labels almost no probability"
+    if result.ignores_labels or not result.accuracy.above(CHANCE):
+        evidence += f" {OTHER_WORDINGS}"
     return verdict, f"The model's ordering of passages{where} is {reading}.", evidence
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reinstate._experiments.behaviour.results import pairs_by_condition
+from reinstate._experiments.behaviour.results import OTHER_WORDINGS, pairs_by_condition
 from reinstate._figures.wording import NOT_RUN, Answer, Finding, Verdict, number
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import CHANCE
@@ -57,4 +57,8 @@ def _answer(result: Readout | None) -> Answer:
         return "yes", f"{answer}.", text
     if result.model_accuracy.above(CHANCE):
         return "yes", f"{answer}, which holds more than the model's answers show.", text
-    return "yes", f"{answer}, so under this wording the model has the code and does not use it.", text
+    return (
+        "yes",
+        f"{answer}, so under this wording the model has the code and does not use it.",
+        f"{text} {OTHER_WORDINGS}",
+    )
