@@ -2,7 +2,14 @@
 
 
 class InputError(ValueError):
-    """A file, setting or model that cannot be used. The message names the cause and the remedy."""
+    """A file, setting or model that cannot be used. The message names the cause and the remedy.
+
+    Example:
+        try:
+            reinstate.document("story:none")
+        except reinstate.InputError as error:
+            print(error)
+    """
 
 
 class GradientError(InputError):

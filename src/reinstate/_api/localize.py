@@ -56,11 +56,25 @@ class Localization:
 
     @checked
     def direction(self, head: str, phase: Literal["retrieval", "encoding"] = "retrieval") -> np.ndarray:
-        """[head_dim]: a head's unit direction, as fitted in the phase "retrieval" or "encoding"."""
+        """[head_dim]: a head's temporal direction, of unit length.
+
+        Args:
+            head: A name such as "L8H11".
+            phase: The phase in which it was fitted.
+
+        Example:
+            found = reinstate.localize(lm, reinstate.document("nouns:300"), text, segments=8, segment_words=12)
+            assert found.direction("L1H1").shape == (16,)
+        """
         return self._scores.directions[phase][parse_head(head, self._counts)].copy()
 
     def to_frame(self) -> pd.DataFrame:
-        """A copy of `heads`."""
+        """A copy of `heads`.
+
+        Example:
+            found = reinstate.localize(lm, reinstate.document("nouns:300"), text, segments=8, segment_words=12)
+            assert len(found.to_frame()) == len(lm.heads)
+        """
         return self.heads.copy()
 
 

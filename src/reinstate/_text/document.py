@@ -50,6 +50,9 @@ class Document:
         layout: Whether `text` has its line breaks and indentation.
         turns: For each message of a chat, its `role`, the [start, end) `chars` of its content in `text`, and its
             [start, stop) `words`. Other texts have none.
+
+    Example:
+        assert (len(text), text.unit) == (400, "words")
     """
 
     name: str
@@ -67,7 +70,10 @@ class Document:
     def from_text(cls, text: str, name: str, keep_layout: bool = False) -> "Document":
         """Clean `text` and find its words and sentences. A document's own `text` gives the same document again.
 
-        `keep_layout` keeps line breaks and indentation, as for code, verse and logs.
+        Args:
+            text: Plain text.
+            name: Its name in a run folder.
+            keep_layout: Keep line breaks and indentation, as for code, verse and logs.
 
         Example:
             poem = reinstate.Document.from_text("The tide goes out,\\n  the tide comes in.", "poem", keep_layout=True)
@@ -104,7 +110,11 @@ class Document:
 
     @property
     def sha256(self) -> str:
-        """The hexadecimal SHA-256 of `text` in UTF-8, or of a chat's `messages` as JSON."""
+        """The hexadecimal SHA-256 of `text` in UTF-8, or of a chat's `messages` as JSON.
+
+        Example:
+            assert text.renamed("other").sha256 == text.sha256
+        """
         return hashlib.sha256((json.dumps(self.messages) if self.turns else self.text).encode()).hexdigest()
 
     @property
@@ -131,7 +141,11 @@ class Document:
         ]
 
     def chars(self, start: int, stop: int) -> tuple[int, int]:
-        """The [start, end) offsets in `text` of the words [start, stop), which must all exist."""
+        """The [start, end) offsets in `text` of the words from `start` up to `stop`, which must all exist.
+
+        Example:
+            assert text.text[slice(*text.chars(3, 8))] == text.passage(3, 8)
+        """
         # Checked here and not by `checked`, which would cost more than all the rest of this frequent call.
         if not (isinstance(start, Integral) and isinstance(stop, Integral) and 0 <= start < stop <= len(self)):
             raise InputError(
@@ -141,7 +155,11 @@ class Document:
         return int(self.word_starts[start]), int(self.word_ends[stop - 1])
 
     def passage(self, start: int, stop: int) -> str:
-        """The text of the words [start, stop)."""
+        """The text of the words from `start` up to `stop`, counted from zero.
+
+        Example:
+            first_ten_words = text.passage(0, 10)
+        """
         return self.text[slice(*self.chars(start, stop))]
 
     @checked
@@ -168,7 +186,11 @@ class Document:
 
     @checked
     def cut(self, words: Count) -> "Document":
-        """The document of the first `words` words, or this one if it has no more than that. A chat keeps its turns."""
+        """The document of the first `words` words, or this one if it has no more than that. A chat keeps its turns.
+
+        Example:
+            assert len(text.cut(100)) == 100
+        """
         if words >= len(self):
             return self
         end = int(self.word_ends[words - 1])
@@ -184,9 +206,17 @@ class Document:
 
     @checked
     def shuffled(self, block_sentences: Count = 4, seed: Index = 0, name: str | None = None) -> "Document":
-        """The same words, in blocks of `block_sentences` sentences in random order. By default, NAME-shuffled.
+        """The same words, with blocks of sentences in random order.
 
         With a kept layout, a block runs on to the end of its line. A chat's blocks are its exchanges.
+
+        Args:
+            block_sentences: The sentences in a block.
+            seed: The same seed gives the same order.
+            name: The new document's name. By default it is NAME-shuffled.
+
+        Example:
+            assert len(text.shuffled(seed=1)) == len(text)
         """
         edges, name = _block_edges(self, block_sentences), name or f"{self.name}-shuffled"
         if not can_shuffle(self, block_sentences):
@@ -209,13 +239,27 @@ class Document:
 
     @checked
     def renamed(self, name: str) -> "Document":
-        """The same document under another name."""
+        """The same document under another `name`.
+
+        Example:
+            assert text.renamed("mine").name == "mine"
+        """
         return replace(self, name=name)
 
 
 @checked
 class Passage:
-    """The words [start, stop) of a document, counted from zero. It keeps `start`, `stop` and `text`."""
+    """Some consecutive words of a `document`. As a field of a `Question`, it tells the library where its source is.
+
+    Attributes:
+        start: Its first word, counted from zero.
+        stop: The word after its last.
+        text: Its text.
+
+    Example:
+        opening = reinstate.Passage(text, 0, 12)
+        assert opening.text == text.passage(0, 12)
+    """
 
     def __init__(self, document: Document, start: int, stop: int) -> None:
         self.start, self.stop, self.text = start, stop, document.passage(start, stop)
