@@ -15,17 +15,18 @@ if TYPE_CHECKING:
     from reinstate._api.runs import document, score
     from reinstate._errors import InputError
     from reinstate._figures.chart import Chart
-    from reinstate._prompts.question import Passage, Question
+    from reinstate._prompts.question import Example, Passage, Question
     from reinstate._prompts.segments import pairs, segment_starts, segments
+    from reinstate._prompts.shots import worked_examples
     from reinstate._prompts.sort import Wording
     from reinstate._report.run import Run, run_study
     from reinstate._seeds import random_stream
     from reinstate._text import Document
 
 __all__ = [
-    "Apply", "Attention", "Chart", "Document", "Edit", "InputError", "LanguageModel", "Localization", "Memory",
-    "Passage", "Patch", "Prompt", "Question", "Recording", "Run", "Scale", "Wording", "Zero", "document", "load",
-    "localize", "pairs", "random_stream", "run_study", "score", "segment_starts", "segments",
+    "Apply", "Attention", "Chart", "Document", "Edit", "Example", "InputError", "LanguageModel", "Localization",
+    "Memory", "Passage", "Patch", "Prompt", "Question", "Recording", "Run", "Scale", "Wording", "Zero", "document",
+    "load", "localize", "pairs", "random_stream", "run_study", "score", "segment_starts", "segments", "worked_examples",
 ]  # fmt: skip
 
 _HOMES = {
@@ -37,8 +38,9 @@ _HOMES = {
     "_api.runs": ("document", "score"),
     "_errors": ("InputError",),
     "_figures.chart": ("Chart",),
-    "_prompts.question": ("Passage", "Question"),
+    "_prompts.question": ("Example", "Passage", "Question"),
     "_prompts.segments": ("pairs", "segment_starts", "segments"),
+    "_prompts.shots": ("worked_examples",),
     "_prompts.sort": ("Wording",),
     "_report.run": ("Run", "run_study"),
     "_seeds": ("random_stream",),

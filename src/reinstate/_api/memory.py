@@ -59,14 +59,17 @@ class Memory:
 
     @checked
     def prompt(self, question: Question) -> Prompt:
-        """The tokens of the whole prompt, with its spans.
+        """The tokens of the whole prompt, with its spans. If the memory thinks, they hold its unedited thought.
 
         Example:
             prompt = memory.prompt(questions[0])
             print(lm.tokenizer.decode(prompt.input_ids[slice(*prompt.spans["quote"])]))
         """
-        encoded = self._reading.prefix.encode(question)
-        return Prompt(self._reading.prefix.ids + encoded.ids, encoded.labels, encoded.spans, encoded.sources)
+        reading = self._reading
+        encoded = (
+            reading.after_thinking(question)[0] if reading.prefix.prompter.think else reading.prefix.encode(question)
+        )
+        return Prompt(reading.prefix.ids + encoded.ids, encoded.labels, encoded.spans, encoded.sources)
 
     @checked
     def ask(self, questions: Questions, edits: Edits = ()) -> pd.DataFrame:
@@ -92,7 +95,9 @@ class Memory:
         reading, asked = self._reading, as_list(questions)
         if not variants:
             raise InputError("There are no variants. Give at least one, as {'unedited': []}.")
-        encoded = reading.encode(asked)
+        if reading.prefix.prompter.think and len(variants) > 1:  # each thinks its own thoughts, so they share nothing
+            return pd.concat(self.ask_each(asked, {name: edits}) for name, edits in variants.items())
+        encoded = reading.after_thinking(asked, next(iter(variants.values())))
         rows = Continuations(encoded)
         more = max(len(label) for question in encoded for label in question.labels) - 1
         hooks = reading.hooks(list(variants.values()), asked, encoded, rows.owners, more)
@@ -134,7 +139,7 @@ class Memory:
             assert memory.record(questions, "L2.resid", "answer")["L2.resid"].shape == (4, 1, 32)
         """
         reading = self._reading
-        encoded, sites = reading.encode(questions), reading.sites(heads)
+        encoded, sites = reading.after_thinking(questions, edits, spans), reading.sites(heads)
         names, ranges = _spans(spans, encoded, reading.cache.length)
         asked = torch.tensor(ranges)  # [N, S, 2]
         sources = torch.tensor([[question.sources.get(name, (0, 0)) for name in names] for question in encoded])
@@ -223,7 +228,7 @@ class Memory:
         reading, start = self._reading, self._reading.cache.length
         if reading.prefix.document is None and not own_tokens:
             raise InputError("No document was read, so there is nothing to attend to. Read one, or set own_tokens.")
-        encoded, (first, last) = reading.encode(questions), reading.prefix.document_span
+        encoded, (first, last) = reading.after_thinking(questions, edits, spans), reading.prefix.document_span
         names, ranges = _spans(spans, encoded, start)
         rows = [
             [row for name, span in zip(names, each, strict=True) for row in _rows(question, name, span, by_token)]
@@ -250,14 +255,14 @@ class Memory:
         """[questions, layers, heads]: the derivative of logp(first label) − logp(second) in every head's `Scale`.
 
         `directions` is [layers, heads, head_dim]. The derivative is taken in alpha, at 1, in one backward pass.
-        A model whose backward pass disagrees with a finite difference is refused.
+        A model whose backward pass disagrees with a finite difference is refused. A thought is held as it was.
 
         Example:
             slopes = memory.gradient([reinstate.Wording()(*passages[:2])], [[[1.0] * 16] * 4] * 3)
             assert slopes.shape == (1, 3, 4)
         """
         reading = self._reading
-        encoded, shapes = reading.encode(questions), reading.engine.shapes
+        encoded, shapes = reading.after_thinking(questions), reading.engine.shapes
         if any([len(label) for label in question.labels] != [1, 1] for question in encoded):
             raise InputError("A gradient needs two labels of one token each. Choose shorter labels, as ' A' and ' B'.")
         directions = as_directions(directions, [padded_shape(shapes)])
@@ -295,13 +300,26 @@ class Memory:
         """
         reading = self._reading
         asked = [Question(escaped(each)) if isinstance(each, str) else each for each in as_list(question)]
-        encoded = reading.encode(asked, max_new_tokens)
+        encoded = reading.after_thinking(asked, edits, more=max_new_tokens)
         [hooks] = reading.hooks([edits], asked, encoded, more=max_new_tokens)
         with progress("Generating", len(encoded) * max_new_tokens, "tokens") as advance:
             sequences, stops = [each.ids for each in encoded], reading.stop_tokens()
             generated = reading.engine.generate(reading.cache, sequences, hooks, max_new_tokens, stops, advance)
         replies = [reading.prefix.prompter.encoder.tokenizer.decode(ids, skip_special_tokens=True) for ids in generated]
         return replies[0] if isinstance(question, Question | str) else replies
+
+    @checked
+    @torch_defaults()
+    def thoughts(self, questions: Questions, edits: Edits = ()) -> list[str]:
+        """What the model thinks before it answers each question, in a memory that was read with `think`.
+
+        Example:
+            thinking = lm.read(text, think=4)
+            assert len(thinking.thoughts(questions)) == 4
+        """
+        reading = self._reading
+        thoughts = reading.thoughts(as_list(questions), reading.encode(questions), edits)
+        return reading.prefix.prompter.encoder.tokenizer.batch_decode(thoughts)
 
     def _observe(
         self,

@@ -1,6 +1,7 @@
 """A language model on the engine."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import torch
 from reinstate._api.edits import Edits, as_list, in_document
 from reinstate._api.memory import Memory
 from reinstate._api.reading import Reading, reading_hooks, recorder_of
-from reinstate._arguments import Count, Finite, checked
+from reinstate._arguments import Count, Finite, Index, checked
 from reinstate._engine import rope as rotary
 from reinstate._engine.engine import Engine, require_finite
 from reinstate._engine.patches import torch_defaults
@@ -22,9 +23,9 @@ from reinstate._models.config import refuse_unsuitable
 from reinstate._models.spec import RANDOM, ModelSpec, describe
 from reinstate._progress import progress
 from reinstate._prompts.encoder import Encoder
-from reinstate._prompts.fitting import cut_to_fit
-from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
-from reinstate._prompts.question import Passage
+from reinstate._prompts.fitting import cut_to_fit, length_with
+from reinstate._prompts.prompt import INTRO, Prompters, PromptPrefix
+from reinstate._prompts.question import Example, Passage
 from reinstate._text import Document
 
 _QUESTION_TOKENS = 512  # the check for a long prompt is best made before the document takes its memory
@@ -61,7 +62,7 @@ class LanguageModel:
         self.shape = padded_shape(self._engine.shapes)
         self.heads = head_names([shape.heads for shape in self._engine.shapes])
         self.context = rotary.context_length(self._engine.config)
-        self._prompters: dict[tuple[str, bool, str], Prompter] = {}
+        self._prompters = Prompters(tokenizer)
         rotary.warn_if_rounded(self._engine.rotary)
         self._engine.check_tokens(sample)
         self._check = SelfCheck(self._engine, sample)
@@ -89,6 +90,9 @@ class LanguageModel:
         intro: str = INTRO,
         chat: bool = True,
         rope: bool = True,
+        system: str | None = None,
+        shots: Sequence[Example] = (),
+        think: Index = 0,
         record: str | Sequence[str] = (),
         passages: Passage | Sequence[Passage] | None = None,
     ) -> Memory:
@@ -101,6 +105,9 @@ class LanguageModel:
             intro: The start of the user's message, holding `{document}`.
             chat: Whether to use the tokenizer's chat template, if it has one.
             rope: False turns rotary position embedding off, here and in this memory's questions.
+            system: A system message.
+            shots: Worked examples, as from `worked_examples`, which are read after the text.
+            think: Let the model think for up to this many tokens before each answer is scored or generated.
             record: Heads or other sites to record on the way, after any edit. `Memory.recorded` holds their means.
             passages: The passages to take those means over. By default there is one, the whole document.
 
@@ -108,13 +115,10 @@ class LanguageModel:
             memory = lm.read(text, record=["L0H0", "L1.resid"], passages=passages)
             assert memory.recorded["L0H0"].shape == (4, 16)
         """
-        key = (intro, chat, str(self.tokenizer.chat_template))  # the caller may set another template at any time
-        if key not in self._prompters:
-            self._prompters[key] = Prompter(self.tokenizer, intro, chat)
-        prompter = self._prompters[key]
+        prompter = self._prompters.get(intro, chat, system, think)
         if document is not None and max_tokens is not None:
-            document = cut_to_fit(document, prompter, max_tokens, lambda prefix: len(prefix.ids))
-        prefix = PromptPrefix(prompter, document)
+            document = cut_to_fit(document, prompter, max_tokens, partial(length_with, shots=shots))
+        prefix = PromptPrefix(prompter, document, shots).announced()
         self._engine.plan(len(prefix.ids))  # refuses what cannot fit before the check takes its time
         state = self._check.before_use(len(prefix.ids) + _QUESTION_TOKENS)
         sites, names = self._engine.sites, as_list(record)
@@ -195,4 +199,6 @@ def build(spec: ModelSpec, device: Any, dtype: Any, random_init: bool, seed: int
         model = weights.trained_model(spec, precision, device_map)
     if spec.quantize and not spec.base:
         model = weights.quantized(spec, model, device_map)
-    return LanguageModel(model, spec.tokenizer)
+    lm = LanguageModel(model, spec.tokenizer)
+    lm._prompters = spec.prompters  # what planning has tokenised is not tokenised again
+    return lm

@@ -20,7 +20,7 @@ from reinstate._heads import Site, head_names, parse_head
 from reinstate._notes import note
 from reinstate._progress import progress
 from reinstate._prompts.prompt import EncodedQuestion, PromptPrefix
-from reinstate._prompts.question import Passage, Question, text_of
+from reinstate._prompts.question import ALL, Passage, Question, text_of
 
 Questions = Question | Iterable[Question]
 Heads = str | Iterable[str] | None
@@ -40,13 +40,37 @@ class Reading:
         encoded = [self.prefix.encode(question) for question in as_list(questions)]
         if not encoded:
             raise InputError("There is nothing to ask. Give a reinstate.Question, or a list of at least one.")
-        longest = self.cache.length + max(len(question.ids) for question in encoded) + more
+        longest = self.cache.length + max(len(question.ids) for question in encoded) + self.prefix.prompter.think + more
         if self.check.before_use(longest) != self.model_state:
             note(
                 "The model's hooks, adapters or weights have changed since the document was read, so the change acts "
                 "on the questions alone, unlike in a whole pass. Read the document again to apply it throughout."
             )
         return encoded
+
+    def after_thinking(
+        self, questions: Questions, edits: Edits = (), spans: Where = ALL, more: int = 0
+    ) -> list[EncodedQuestion]:
+        """As `encode`, with the model's thought in each question, if it thinks and that can affect these spans."""
+        encoded, thinking = self.encode(questions, more), self.prefix.prompter.thinking
+        if thinking is None or not any(question.follows_thought(as_list(spans)) for question in encoded):
+            return encoded
+        return [
+            question.with_thought(thought, self.cache.length, thinking.needs_gap(thought))
+            for question, thought in zip(encoded, self.thoughts(as_list(questions), encoded, edits), strict=True)
+        ]
+
+    def thoughts(self, asked: Sequence[Question], encoded: Sequence[EncodedQuestion], edits: Edits) -> list[list[int]]:
+        """The greedy tokens of each thinking block, without its closing tag."""
+        thinking, start = self.prefix.prompter.thinking, self.cache.length
+        if thinking is None:
+            raise InputError("This memory does not think. Read the text with think=N, the most tokens of a thought.")
+        # The edits' spans are those after the longest thought, so that one on the reply touches no token of it.
+        [hooks] = self.hooks([edits], asked, [each.with_thought([0] * thinking.limit, start) for each in encoded])
+        opened, stops = [each.before_thought(start) for each in encoded], self.stop_tokens() | thinking.stops
+        with progress("Thinking", len(opened) * thinking.limit, "tokens") as advance:
+            generated = self.engine.generate(self.cache, opened, hooks, thinking.limit, stops, advance)
+        return list(map(thinking.finished, generated))
 
     def heads(self, heads: Heads) -> list[Head]:
         counts = [shape.heads for shape in self.engine.shapes]
@@ -113,7 +137,8 @@ class Reading:
         places = list(dict.fromkeys(fields)) if isinstance(source, Question) else fields
         sources = [source] * len(places) if isinstance(source, Question) else source
         rows = list(map(places.index, fields)) if isinstance(source, Question) else range(len(asked))
-        given, start, recorders = reading.encode(sources), reading.cache.length, {}
+        given = reading.after_thinking(sources, patches[0].edits, [at for each in patches for at in as_list(each.at)])
+        start, recorders = reading.cache.length, {}
         for patch in patches:
             wanted = [names or None if patch.at is None else patch.at for names in places]
             spans = [in_question(at, question, start) for at, question in zip(wanted, given, strict=True)]

@@ -36,6 +36,16 @@ class EncodedQuestion:
     offsets: dict[str, np.ndarray]  # [span's tokens, 2] characters of the field's text
     gap: Span | None = None  # if the model is yet to think: the white space before which its thought goes
 
+    def follows_thought(self, names: Sequence[Any]) -> bool:
+        """Whether any of these spans ends after the thought. None stands for the fields, as in edits."""
+        assert self.gap is not None
+        early = [name for name, (_, stop) in self.spans.items() if stop <= self.gap[0]]
+        return not all(name in early or (name is None and 0 < len(early) == len(self.spans)) for name in names)
+
+    def before_thought(self, start: int) -> list[int]:
+        assert self.gap is not None
+        return self.ids[: self.gap[0] - start]
+
     def with_thought(self, thought: list[int], start: int, keep_gap: bool = True) -> "EncodedQuestion":
         """The question, which begins at token `start`, with these tokens in its thinking block."""
         assert self.gap is not None

@@ -25,16 +25,22 @@ class Thinking:
         tokens = encoder.encode([Markup(self._end)]).ids
         self.stops = set(tokens if len(tokens) == 1 else ())
 
-    def until_end(self, generated: list[int]) -> list[int]:
+    def finished(self, generated: list[int]) -> list[int]:
         """The tokens before the closing tag, which no stop token catches if it is spelled in several."""
         thought, found, _ = self.text(generated).partition(self._end) if self._end else ("", "", "")
         if not found:
+            if len(generated) == self.limit:
+                note(f"Some thoughts were cut off at the limit of {self.limit:,} tokens. A larger think allows more.")
             return generated
 
         def reaches_tag(count: int) -> bool:
             return len(self.text(generated[:count])) > len(thought)
 
         return generated[: bisect_left(range(1, len(generated) + 1), True, key=reaches_tag)]
+
+    def needs_gap(self, thought: list[int]) -> bool:
+        """A model that ends its own thought has usually written the white space before the tag."""
+        return not self.text(thought).endswith(self.gap)
 
     def text(self, thought: list[int]) -> str:
         return self._tokenizer.decode(thought, clean_up_tokenization_spaces=False)

@@ -41,7 +41,6 @@ class Worker:
             self._memory = None  # two documents may not fit
             model, chat = self.model(source.random_init), self.recipe.settings.chat
             prompt: dict[str, Any] = {name: getattr(source, name) for name in ("intro", "system", "shots", "think")}
-            prompt = {name: value for name, value in prompt.items() if value}
             self._memory = source, model.read(source.document, chat=chat, rope=source.rope, **prompt)
         return self._memory[1]
 
