@@ -13,15 +13,27 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already share the cores o
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
-@pytest.fixture(scope="session")
-def smollm2():
-    """SmolLM2-135M-Instruct in fp32, with eager attention for the reference."""
+def downloaded(name):
+    """A pretrained model in fp32. Without it the test is skipped."""
     try:
-        lm = reinstate.load("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu", dtype="float32")
+        return reinstate.load(name, device="cpu", dtype="float32")
     except reinstate.InputError as error:
         if os.environ.get("REINSTATE_REQUIRE_ALL"):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    """GPT-2 small's name, once it is known to load."""
+    downloaded(name := "openai-community/gpt2")
+    return name
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """SmolLM2-135M-Instruct in fp32, with eager attention for the reference."""
+    lm = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct")
     lm.model.set_attn_implementation("eager")
     return lm
 

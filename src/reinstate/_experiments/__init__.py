@@ -24,6 +24,7 @@ EXPERIMENTS = (
     "sweep",
     "origin",
     "lag",
+    "profile",
     "humans",
     "tasks",
 )

@@ -25,6 +25,8 @@ def explorer_data(run: RunFolder) -> dict[str, Any] | None:
     scores = run.table("heads")[_SCORES]
     if (sweep := run.table_if_any("sweep")) is not None:
         scores = scores.merge(sweep[["head", *_SWEPT]], on="head", how="left")
+    if (kinds := run.table_if_any("profile")) is not None:
+        scores = scores.merge(kinds.drop(columns="trs"), on="head", how="left")
     return {
         "scores": {column: _plain(scores[column]) for column in scores},
         "even_share": even_share(run, by_lag) if (by_lag := lag(run)) else None,

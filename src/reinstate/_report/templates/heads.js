@@ -19,6 +19,12 @@ function describeRemoval(row) {
   return estimate === null ? "" : ` Removal was not run; the change in the margin is only estimated, at ${signed(estimate)}.`;
 }
 
+function describeKind(row) {
+  if (!scores.induction) return "";
+  const kinds = ["duplicate_token", "induction", "previous_token", "retrieval"];
+  return ` Scores for the known kinds: ${kinds.map((kind) => `${kind.replace("_", "-")} ${fixed(scores[kind][row])}`).join(", ")}.`;
+}
+
 function drawProjections(plots, row) {
   if (!projections) return "The held-out vectors are not in the run folder, so there are no projections.";
   const { position: xs, unit, segments } = projections;
@@ -54,7 +60,7 @@ function showHead(name) {
   form.elements.head.value = name;
   plots.replaceChildren();
   document.getElementById("head-scores").textContent = known
-    ? `${describeHead(name)}.${describeRemoval(row)}`
+    ? `${describeHead(name)}.${describeRemoval(row)}${describeKind(row)}`
     : `There is no such head. Choose one from ${scores.head[0]} to ${scores.head.at(-1)}.`;
   document.getElementById("head-caption").textContent = known ? `${drawProjections(plots, row)} ${drawAttention(plots, name)}` : "";
   outline(known ? name : null);
