@@ -1,9 +1,10 @@
 """Changes to one site of a model: a head's output, query, key or value, or a layer's attention, MLP or input."""
 
 import inspect
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cache
 from typing import Any
 
@@ -40,7 +41,7 @@ class Target:
 
 
 @checked
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Edit:
     """The base of `Scale`, `Zero`, `Patch` and `Apply`.
 
@@ -60,12 +61,23 @@ class Edit:
     _: KW_ONLY
     at: Where = None
 
+    def __repr__(self) -> str:
+        """Arrays are shown by their shapes, and options that were not set are left out."""
+        given = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        defaults = {each.name: each.default for each in fields(self) if each.kw_only}
+        shown = [
+            f"{name}={f'array of {list(value.shape)}' if getattr(value, 'ndim', 0) else reprlib.repr(value)}"
+            for name, value in given.items()
+            if name not in defaults or repr(value) != repr(defaults[name])
+        ]
+        return f"{type(self).__name__}({', '.join([repr(self.head), *shown])})"
+
     def _hook(self, target: Target) -> SiteHook:
         raise InputError("Edit itself changes nothing. Use Scale, Zero, Patch or Apply.")
 
 
 @checked
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scale(Edit):
     """Replace a site's vector o by o + (alpha − 1)·(⟨o, w⟩ − centre)·w, where w is `direction` at unit length.
 
@@ -103,7 +115,7 @@ class Scale(Edit):
 
 
 @checked
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Zero(Edit):
     """Replace a site's vector by zero.
 
@@ -117,7 +129,7 @@ class Zero(Edit):
 
 
 @checked
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Patch(Edit):
     """Replace a site's vector by what it is in another question or another memory, or by given numbers.
 
@@ -202,7 +214,7 @@ class Patch(Edit):
 
 
 @checked
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Apply(Edit):
     """Replace a site's vectors by `function(vectors)`, fp32 [tokens, width] on the layer's device.
 

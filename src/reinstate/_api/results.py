@@ -1,8 +1,11 @@
 """What a `Memory` returns. Every tensor is fp32, on the CPU."""
 
+import reprlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from reinstate._errors import InputError
@@ -44,6 +47,28 @@ class Recording:
         place = self.heads.index(name)
         return self.output[:, :, place, : self.widths[place] if self.widths else None]
 
+    def __repr__(self) -> str:
+        return f"Recording(output of {list(self.output.shape)}, spans={self.spans}, heads={reprlib.repr(self.heads)})"
+
+    def to_frame(self) -> pd.DataFrame:
+        """The recording as a table.
+
+        Returns:
+            A row per `question`, `span` and `head`, with its `attention_mass` and `uniform_mass`, and with `output`
+            and `from_document` as numpy vectors of that site's own width.
+
+        Example:
+            table = memory.record(questions).to_frame()
+            assert table.groupby("head")["attention_mass"].mean().idxmax() == "L1H1"
+        """
+        table = _grid(question=range(len(self.output)), span=self.spans, head=self.heads)
+        table["attention_mass"] = self.attention_mass.flatten().numpy()
+        table["uniform_mass"] = self.uniform_mass[..., None].expand_as(self.attention_mass).flatten().numpy()
+        widths = np.resize(self.widths or self.output.shape[3], len(table))
+        for name, vectors in (("output", self.output), ("from_document", self.from_document)):
+            table[name] = [row[:width] for row, width in zip(vectors.flatten(0, 2).numpy(), widths, strict=True)]
+        return table
+
 
 @dataclass(frozen=True, eq=False)
 class Attention:
@@ -56,6 +81,7 @@ class Attention:
         offsets: [rows, 2], each row's [start, end) characters in its field's text. Zeros outside a field.
         own: With `own_tokens`, [rows, heads, question tokens]: the attention to the question's own tokens.
         own_tokens: The text of each of those tokens.
+        heads: Names along the heads axis; when the heads were pooled, "pooled".
 
     Example:
         [found] = memory.attention(questions[0], ["L1H1", "L2H0"], "answer", own_tokens=True)
@@ -67,6 +93,31 @@ class Attention:
     offsets: np.ndarray
     own: Tensor | None = None
     own_tokens: list[str] | None = None
+    heads: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        rows, heads = reprlib.repr(self.rows), reprlib.repr(self.heads)
+        return f"Attention(weights of {list(self.weights.shape)}, rows={rows}, heads={heads})"
+
+    def to_frame(self) -> pd.DataFrame:
+        """The attention as a table.
+
+        Returns:
+            The `weight` for each `row`, `head` and `token`, with the row's `span`. `part` says whether the token is
+            one of the "document", counted as in `Memory.token_offsets`, or of the "question".
+
+        Example:
+            [found] = memory.attention(questions[0], "L1H1")
+            most_attended = found.to_frame().nlargest(5, "weight")
+        """
+        tables = []
+        for part, weights in (("document", self.weights), ("question", self.own)):
+            if weights is not None:
+                rows, heads, tokens = map(range, weights.shape)
+                table = _grid(row=rows, head=self.heads or heads, part=[part], token=tokens)
+                table.insert(1, "span", np.array(self.rows)[table["row"]])
+                tables.append(table.assign(weight=weights.flatten().numpy()))
+        return pd.concat(tables, ignore_index=True)
 
 
 @dataclass(frozen=True)
@@ -78,9 +129,37 @@ class Prompt:
         label_ids: Each label's tokens.
         spans: Each field's tokens in the question.
         sources: For the fields that are passages, their tokens in the document.
+
+    Example:
+        prompt = memory.prompt(questions[0])
+        assert lm.tokenizer.decode(prompt.input_ids[slice(*prompt.sources["quote"])]).strip() == passages[0].text
     """
 
     input_ids: list[int]
     label_ids: list[list[int]]
     spans: dict[str, tuple[int, int]]
     sources: dict[str, tuple[int, int]]
+
+    def __repr__(self) -> str:
+        return f"Prompt({len(self.input_ids):,} tokens, spans={self.spans}, sources={self.sources})"
+
+    def to_frame(self) -> pd.DataFrame:
+        """The prompt as a table.
+
+        Returns:
+            A row per token: its `id`, the `span` that it belongs to, and the span whose `source` it is. Where sources
+            overlap, their names are joined by commas; outside all of them the text is empty.
+
+        Example:
+            table = memory.prompt(questions[0]).to_frame()
+            quoted = table.loc[table["span"] == "quote", "id"]
+        """
+        tokens, table = range(len(self.input_ids)), pd.DataFrame({"id": self.input_ids})
+        for column, ranges in (("span", self.spans), ("source", self.sources)):
+            table[column] = [",".join(name for name, (a, b) in ranges.items() if a <= at < b) for at in tokens]
+        return table.rename_axis("token")
+
+
+def _grid(**axes: Sequence[object]) -> pd.DataFrame:
+    """A row for each cell of an array with these axes, in the order of `flatten`."""
+    return pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
