@@ -38,10 +38,10 @@ def chromium():
 
 
 @contextmanager
-def visiting(browser, file: Path, width: int = 1200, height: int = 900):
+def visiting(browser, file: Path, width: int = 1200, height: int = 900, **options):
     """Yields a Visit, and fails on leaving if the page logged an error or asked for anything."""
     url = Path(file).resolve().as_uri()
-    with browser.new_context(viewport={"width": width, "height": height}, offline=True) as context:
+    with browser.new_context(viewport={"width": width, "height": height}, offline=True, **options) as context:
         visit = Visit(page := context.new_page())
         page.set_default_timeout(20_000)
         page.on("console", lambda message: visit.errors.append(message.text) if message.type == "error" else None)

@@ -140,4 +140,18 @@ def _print_trace(found: traces.Trace) -> None:
     print()
 
 
-COMMANDS = (report, text, prompt, trace, generate)
+def stimuli(
+    folder: Folder,
+    participants: Annotated[int, typer.Option(metavar="N", min=1, max=2000, help="How many lists to make.")],
+    each: Annotated[int, typer.Option(metavar="K", min=1, help="Pairs in each list.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the files go.")],
+) -> None:
+    """Make an experiment for people from the run's pairs: the text to read, lists, and an offline page."""
+    run = opened(folder)
+    from reinstate._tools.stimuli.materials import write_materials
+
+    for line in write_materials(run, participants, each, out):
+        paragraph(line)
+
+
+COMMANDS = (report, text, prompt, trace, generate, stimuli)
