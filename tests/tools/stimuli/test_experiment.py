@@ -77,6 +77,10 @@ def test_participants_go_from_the_page_through_humans(browser, stimuli, run, tmp
         page.get_by_role("button", name="Next participant").click()
         start(page, 1)
         assert f"answered {EACH} of {EACH}" in page.locator("#state").inner_text()
+        page.get_by_text("Erase my answers").click()
+        page.get_by_role("button", name="Erase them").click()
+        start(page, 1)
+        assert "pair 1 of" in page.locator("#progress").inner_text()
 
     assert not pd.read_csv(first)["segment_a"].str.match("[=@-]").any()
     result = invoke("humans", run.path, first, partial, second)

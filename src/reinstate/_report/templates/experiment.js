@@ -83,6 +83,7 @@ function stop() {
   element("resume").hidden = finished;
   element("save").hidden = done === 0;
   element("save").classList.toggle("main", finished);
+  element("erasing").open = false;
   show("end");
 }
 
@@ -105,7 +106,12 @@ function leave() {
   show("start");
 }
 
-for (const [id, action] of Object.entries({ begin, pause: stop, resume: next, save, leave })) {
+function erase() {
+  withStorage(() => localStorage.removeItem(progressKey()));
+  leave();
+}
+
+for (const [id, action] of Object.entries({ begin, pause: stop, resume: next, save, leave, erase })) {
   element(id).addEventListener("click", action);
 }
 for (const label of "AB") {
