@@ -5,9 +5,8 @@ import functools
 from itertools import pairwise
 
 from families import tokenizer
-from samples import story
 
-from reinstate import Document
+from reinstate import Document, document
 
 _OPENS = "{% if add_generation_prompt %}<|assistant|>\n{% endif %}"
 _TURN = "<|{{ m.role }}|>\n{{ m.content }}<|end|>"
@@ -73,10 +72,10 @@ def assistant(content, **details):
     return {"role": "assistant", "content": content, **details}
 
 
-def told(words=240, sentences=2):
+def told(words=240, name="glacier"):
     """A story's sentences, told in turns."""
-    text = story(words)
-    edges = [*text.sentence_starts[::sentences].tolist(), len(text)]
+    text = document(f"story:{name}").cut(words)
+    edges = [*text.sentence_starts[::2].tolist(), len(text)]
     turns = [text.passage(start, stop) for start, stop in pairwise(edges)]
     return [(user, assistant)[number % 2](turn) for number, turn in enumerate(turns[: len(turns) // 2 * 2])]
 

@@ -122,4 +122,6 @@ def bare(estimate: str) -> str:
 
 
 def _bin_name(low: float, high: float | None) -> str:
-    return f"over {low:,.0f}" if high is None or pd.isna(high) else f"{low:,.0f}–{high:,.0f}"
+    if high is None or pd.isna(high):
+        return f"over {low:,.0f}"
+    return f"{low:,.0f}" if low == high else f"{low:,.0f}–{high:,.0f}"

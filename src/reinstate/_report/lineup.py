@@ -13,7 +13,7 @@ from reinstate._run.folder import RunFolder
 from reinstate._run.manifest import Manifest, Role
 from reinstate._stats.localization import LocalizationInfo
 
-_PROMPT = ("intro", "question", "reply", "labels", "chat")
+_PROMPT = ("intro", "question", "reply", "labels", "chat", "system", "shots", "think", "keep_layout")
 _CHECKPOINT = re.compile(r"@.*|(step|checkpoint|ckpt|epoch|iter)\D?\d+", re.IGNORECASE)
 
 
@@ -82,9 +82,11 @@ def shortfall(manifest: Manifest) -> str | None:
     """A sentence on the texts that leave much of the run's `max_tokens` unused."""
     settings, (*leading_tokens, before, after), short = manifest.settings, manifest.model.frame, []
     characters = len(f"{before}{after}{settings.intro or ''}{settings.question or ''}{settings.reply or ''}")
+    characters += len(settings.system or "")
     for name, entry in manifest.documents.items():
         # A generous guess at the question's tokens. A text that was cut can also lose a tenth, to end with a sentence.
         question = 30 + len(leading_tokens) + characters / 3 + 4 * settings.segment_words * entry.tokens / entry.words
+        question = (1 + settings.shots) * question + settings.think
         if entry.role != "shuffled" and entry.tokens < 0.9 * ((settings.max_tokens or 0) - question):
             short.append(f"{name} has {entry.tokens:,}")
     return f"Too short to fill {settings.max_tokens:,} tokens: {'; '.join(short)}." if short else None

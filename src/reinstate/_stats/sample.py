@@ -11,7 +11,16 @@ from reinstate._errors import InputError
 from reinstate._stats.dependence import Dependence
 from reinstate._stats.intervals import Estimate, Trend, mean_interval, paired_difference, share_interval, slope_test
 
-_SHARED_COLUMNS = ("condition", "document", "document_words", "segment_words", "distance_words", "bin_low", "bin_high")
+_SHARED_COLUMNS = (
+    "condition",
+    "document",
+    "document_words",
+    "segment_words",
+    "distance_words",
+    "distance_turns",
+    "bin_low",
+    "bin_high",
+)
 _ALMOST_NONE = 0.05  # of the probability
 
 Edges = dict[str, float | None]  # a distance bin's limits, and the median distance in it
@@ -59,6 +68,15 @@ class Sample:
     def by_distance(self, measure: Callable[["Sample"], Result]) -> list["InBin[Result]"]:
         return [InBin(edges, measure(part)) for edges, part in self.bins()]
 
+    def by_turns(self, measure: Callable[["Sample"], Result]) -> list["InBin[Result]"]:
+        """The pairs that come from chats, by distance in turns: 0, 1, 2 to 3, 4 to 7, and so on."""
+        if "distance_turns" not in self.rows:
+            return []
+        chats = self.where(self.rows["distance_turns"].notna().to_numpy())
+        turns = chats["distance_turns"].astype(int)
+        beyond = 2 ** np.frexp(turns)[1]
+        return chats.assign(bin_low=beyond // 2, bin_high=beyond - 1, distance_words=turns).by_distance(measure)
+
     def by_text(self, measure: Callable[["Sample"], Result]) -> dict[str, Result]:
         """By the text's name, with intervals that hold for that text alone. Empty unless there are several."""
         names = pd.unique(self["document"]) if self.dependence.texts is not None else ()
@@ -66,10 +84,10 @@ class Sample:
 
 
 class Record:
-    """A typed part of the summary. Its attributes are its keys in summary.json, `by_text` only with several texts."""
+    """A typed part of the summary. Its attributes are its keys in summary.json, some only where they apply."""
 
     def as_json(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "by_text" or value}
+        return {key: value for key, value in vars(self).items() if key not in ("by_text", "by_turns") or value}
 
 
 class InBin(Record, Generic[Result]):

@@ -25,15 +25,17 @@ _LOOKS = {
 
 def sections(run: RunFolder) -> Iterator[Section]:
     if result := main_result(run):
-        yield Section("behaviour", "Ordering passages", [_by_distance(run), _table(run), _by_position(run, result)])
+        parts: list[Figure | Table | None] = [_by_distance(run), _by_turns(run), _table(run), _by_position(run, result)]
+        yield Section("behaviour", "Ordering passages", parts)
     elif humans(run):
         yield Section("behaviour", "Ordering passages", [_by_distance(run)])
 
 
-def accuracy_rows(result: Condition, series: str) -> list[Row]:
+def accuracy_rows(result: Condition, series: str, in_turns: bool = False) -> list[Row]:
+    bins = result.by_turns if in_turns else result.by_distance
     return [
-        *by_bin(result.by_distance, "accuracy", lambda at: at.accuracy, panel="By pair", series=series),
-        *by_bin(result.by_distance, "trial_accuracy", lambda at: at.trial_accuracy, panel="By trial", series=series),
+        *by_bin(bins, "accuracy", lambda at: at.accuracy, panel="By pair", series=series),
+        *by_bin(bins, "trial_accuracy", lambda at: at.trial_accuracy, panel="By trial", series=series),
     ]
 
 
@@ -66,6 +68,19 @@ def _by_distance(run: RunFolder) -> Figure:
     data = pd.DataFrame(rows)
     chart = accuracy_panels(data, run.manifest.unit(), looks)
     return Figure("accuracy-by-distance", "Accuracy by distance", caption, data, chart)
+
+
+def _by_turns(run: RunFolder) -> Figure | None:
+    found = conditions(run).items()
+    if not (rows := [row for name, result in found for row in accuracy_rows(result, CONDITIONS[name], in_turns=True)]):
+        return None
+    caption = (
+        "The same pairs, by how many turns of the chat lie from one segment to the other. At 0 they share a turn. "
+        "The shuffled chat has its exchanges in random order. Bars are 95% intervals."
+    )
+    data = pd.DataFrame(rows)
+    chart = accuracy_panels(data, "turns", _LOOKS)
+    return Figure("accuracy-by-turns", "Accuracy by distance in turns", caption, data, chart)
 
 
 def _by_position(run: RunFolder, result: Condition) -> Figure:

@@ -51,6 +51,7 @@ class Condition(WithTrend, Answering):
         self.minus_baseline = pairs.difference("accuracy", "baseline")
         self.same_half = WithTrend(pairs.where(baseline == 0.5)) if 0.5 in baseline else None
         self.by_distance = pairs.by_distance(Accuracies)
+        self.by_turns = pairs.by_turns(Accuracies)
         self.by_distance_and_position = [
             InBin(edges, AtPosition(part.where(part["third"] == third)))
             for edges, part in pairs.bins()

@@ -134,7 +134,9 @@ def _binned(study: Study, table: pd.DataFrame, texts: Sequence[Document]) -> pd.
 
 def _within_context(study: Study, text: Document, segment_words: int) -> Document:
     """As much of the text as the run's token limit and the model's context allow beside these segments."""
-    needs = partial(prompt_tokens, wording=study.wording, segment_words=segment_words)
+    shots = study.settings.shots
+    examples = study.settings.segment_words if shots else 0
+    needs = partial(prompt_tokens, wording=study.wording, segment_words=max(segment_words, examples), shots=shots)
     prompter, limit = prompter_of(study.settings, study.spec), study.settings.max_tokens or study.spec.context
     return fit_text(text, study.spec, prompter, needs, limit, "give shorter segments")[0]
 

@@ -51,10 +51,12 @@ def _observe(memory: Memory, trials: pd.DataFrame, wording: Wording, heads: list
     first, last = tokens_of(memory.token_offsets, document, starts, starts + words)
     edges = _part_edges(len(document))
     borders = np.append(tokens_of(memory.token_offsets, document, edges[:-1], edges[1:])[0], len(memory.token_offsets))
+    # The template's tokens between a chat's turns belong to no passage, and draw much attention whatever is asked.
+    counted = np.diff(memory.token_offsets)[:, 0] > 0 if document.turns else True
     questions, by_lag, by_part = questions_of(trials, document, wording), [], []
     for start in range(0, len(questions), _AT_ONCE):
         for row, found in enumerate(memory.attention(questions[start : start + _AT_ONCE], heads, ["a", "b"]), start):
-            weights = found.weights.numpy()  # [slots, heads, tokens]
+            weights = found.weights.numpy() * counted  # [slots, heads, tokens]
             by_lag.append(
                 [
                     [weights[slot, :, a:b].sum(-1) for a, b in zip(first[row, slot], last[row, slot], strict=True)]

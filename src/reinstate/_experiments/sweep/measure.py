@@ -65,6 +65,8 @@ def _estimate(study: Study, trials: pd.DataFrame) -> None:
     def store(estimates: np.ndarray | float) -> None:
         study.write_table("sweep", sweep_table(pd.Series(estimates, study.table("heads")["head"]), {}, trials, None))
 
+    if study.settings.think:
+        study.note("The sweep's estimates hold each thought as it was. In its exact runs the model thinks anew.")
     arguments = {"wording": study.wording, "directions": study.directions["retrieval"]}
     job = Job("gradient", study.source(study.only("test")), _differentiate, trials[SHOWN], arguments, GRADIENT_PASSES)
     try:

@@ -112,6 +112,8 @@ def _store(study: Study, task: _Prepared, rows: pd.DataFrame) -> None:
         study.write_document(task.entry["document"], trials.document)
     if study.settings.shots:
         study.note("The further tasks are asked without worked examples, which show the answers to another question.")
+    if test.turns and not trials.document.turns:
+        study.note(f"The task {task.name} rewrites the chat, and the model reads the result as one plain text.")
     if trials.words_used < len(test):
         study.note(f"To fit the context, the task {task.name} uses the first {trials.words_used:,} {test.unit}.")
     if (items := len(trials.table) // 2) < task.entry["requested"]:

@@ -27,6 +27,8 @@ def find_sinks(unrelated: np.ndarray) -> np.ndarray:
 class PassageFinder:
     def __init__(self, document: Document, token_offsets: np.ndarray, sinks: np.ndarray) -> None:
         self.document, self._counted = document, ~sinks
+        if document.turns:  # the template's tokens between turns belong to no word
+            self._counted &= token_offsets[:, 0] < token_offsets[:, 1]
         self._word_of = np.searchsorted(document.word_ends, token_offsets[:, 0], "right").clip(max=len(document) - 1)
         self._sentence_edges = np.append(document.sentence_starts, len(document))
 
