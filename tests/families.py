@@ -42,6 +42,7 @@ WRAPPERS = {  # the text model, and the wrapper's own settings
         {"vision_config": _VISION | {"image_size": 28, "patch_size": 14}, "mm_tokens_per_image": 4},
     ),
     "gemma4": ("gemma4_text", {"vision_config": _VISION | {"num_key_value_heads": 2, "position_embedding_size": 8}}),
+    "gemma4_unified": ("gemma4_unified_text", {}),  # its masks look up which tokens belong to an image
     "qwen3_5": ("qwen3_5_text", {"vision_config": {"depth": 1, "hidden_size": 16, "num_heads": 2}}),
     "mistral3": ("ministral3", {"vision_config": _VISION | {"model_type": "pixtral", "head_dim": 8, "image_size": 32}}),
 }
@@ -56,6 +57,8 @@ FAMILIES = {
     "gemma3n_text": _SHARING | {"laurel_rank": 4, "activation_sparsity_pattern": [0.5, 0.0, 0.0, 0.0, 0.0]},
     "gemma4_text": _SHARING | {"global_head_dim": 16},
     "gemma4": {},
+    "gemma4_unified_text": {"head_dim": 8, "global_head_dim": 16, "pad_token_id": 0, **_ALTERNATING},
+    "gemma4_unified": {},
     "ministral3": {"head_dim": 8, "rope_parameters": _LATE_SCALING | {"llama_4_scaling_beta": 0.5}},
     "mistral3": {},
     "qwen3_5_text": _DELTA_NET,

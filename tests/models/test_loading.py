@@ -345,7 +345,11 @@ def test_each_kind_takes_random_weights_and_its_config_foretells_its_prefix(fami
     assert cache.nbytes == 4 * sum(describe(str(tmp_path)).prefix_numbers(cache.length))
 
 
-def test_what_only_a_pass_can_show_is_refused_before_the_weights_load(tmp_path):
-    tiny_config("diffllama").save_pretrained(tmp_path)
+@pytest.mark.parametrize(
+    ("family", "cause"),
+    [("diffllama", "attend once"), ("doge", "attention interface"), ("bert-generation", "not causal")],
+)
+def test_what_only_a_pass_can_show_is_refused_before_the_weights_load(family, cause, tmp_path):
+    tiny_config(family).save_pretrained(tmp_path)
     tokenizer().save_pretrained(tmp_path)
-    assert "attend once" in refusal(tmp_path)
+    assert cause in refusal(tmp_path)

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from reinstate._engine.kernels.plain import AttentionSpec
@@ -52,6 +52,17 @@ def cache_argument(model: Any) -> str:
     return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
 
 
+class _NearestToken(TorchFunctionMode):
+    """A mask may look tokens up, to see if they belong to an image. Past the last token it then finds the last."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        if function is Tensor.__getitem__:
+            table, index = arguments
+            axes = zip(index if isinstance(index, tuple) else (index,), table.shape, strict=False)
+            return table[tuple(at.clamp(max=size - 1) if isinstance(at, Tensor) else at for at, size in axes)]
+        return function(*arguments, **(named or {}))
+
+
 def _describe_mask(mask_function: Callable[..., Tensor], local_size: int | None = None, **arguments: Any) -> Tensor:
     """An empty tensor whose shape is (0, 0, the kind of mask, its window or 0).
 
@@ -62,12 +73,12 @@ def _describe_mask(mask_function: Callable[..., Tensor], local_size: int | None 
     # The overlay for chunks indexes a tensor on the model's device. Other masks are probed without waiting for a GPU.
     has_chunks = getattr(arguments.get("config"), "attention_chunk_size", None)
     query, key = torch.tensor(places, device=arguments.get("device") if has_chunks else "cpu")
-    first, seen = torch.zeros_like(query), []
-    with suppress(IndexError):  # an overlay that looks tokens up
+    first = torch.zeros_like(query)
+    with _NearestToken():
         seen = [] if arguments.get("use_vmap") else mask_function(first, first, query, key).tolist()
     near = [True, False, True, True]
     kinds = {(*near, True, True, not local_size): _CAUSAL, (*near, False, False, False): _CHUNKED}
-    return torch.empty(0, 0, kinds.get(tuple(seen), _UNKNOWN), local_size or 0)
+    return torch.empty(0, 0, kinds.get(tuple(seen), _UNKNOWN), local_size or 0, device=arguments.get("device"))
 
 
 def _attention(

@@ -13,8 +13,9 @@ from accelerate import init_empty_weights
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from reinstate._engine.interface import unsupported
 from reinstate._engine.layout import examine, heads_by_layer, layer_configs
-from reinstate._engine.patches import torch_defaults
+from reinstate._engine.patches import running_with, torch_defaults
 from reinstate._engine.rope import context_length
 from reinstate._errors import InputError, first_line
 from reinstate._models import adapters, files
@@ -220,11 +221,23 @@ def _describe_checkpoint(name: str, trust_remote_code: bool) -> ModelSpec:
 def _try_without_weights(spec: ModelSpec) -> None:
     """Refuses what a pass on the meta device shows. That pass may fail for want of values, which shows nothing."""
     model = spec.skeleton(torch.bfloat16).to("meta")
+    if {module.is_causal for module in model.modules() if {"is_causal", "layer_idx"} <= vars(module).keys()} == {False}:
+        raise unsupported(spec.name, "its attention is not causal")
     try:
         examine(model, without_weights=True)
     except Exception as error:
-        if isinstance(error, InputError) and isinstance(error.__cause__, ValueError | None):
+        cause = error.__cause__
+        if isinstance(error, InputError) and (cause is None or ("meta" not in str(cause) and _runs_by_itself(model))):
             raise
+
+
+def _runs_by_itself(model: Any) -> bool:
+    try:
+        with running_with(model, "eager"):
+            model(input_ids=torch.arange(1, 5, device="meta")[None], use_cache=True)
+    except Exception:
+        return False
+    return True
 
 
 def _read_tokenizer(name: str, folder: Path, config: Any, trust_remote_code: bool) -> tuple[Any, bool]:
