@@ -35,6 +35,13 @@ from reinstate._models.wiring import Group, Head, largest_recency_penalty
 PLANTED_HEAD = "L1H1"
 DECOYS = {"encoding_only": "L1H0", "retrieval_only": "L2H1", "local": "L2H3"}
 
+# The built-in template, without line breaks and EOS inside a chat, where L0H1 would take them for the document's end.
+_CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "{{ '<|' + message['role'] + '|>' + ('\\n' if loop.first or loop.last else '') + message['content'] }}"
+    "{{ eos_token if loop.revindex <= 2 else '' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|assistant|>\\n' }}{% endif %}"
+)
 _CLOCK_HALFWAY = 1000  # tokens; the clock is nearly logarithmic, and so of use in short and long documents alike
 _LONGEST_INTRODUCTION = 128  # tokens
 _MATCH_SHARPNESS = 400.0  # logits for each of the three codes that agrees
@@ -50,6 +57,7 @@ _LABEL_BIAS = 0.2  # real models favour one label, and a pair's margin has to ca
 def build_planted() -> tuple[LlamaForCausalLM, PreTrainedTokenizerFast]:
     """Return the planted model, in fp32 on the CPU, and its tokenizer. Every call gives the same weights."""
     tokenizer = builtin_tokenizer()
+    tokenizer.chat_template = _CHAT_TEMPLATE
     layers = [[_clock_and_outline(), _context()], [_recall(), _answer_noise()], [_weigh_a(), _weigh_b()]]
     config = _config(tokenizer, layers)
     with torch.device("meta"):  # draws no random numbers
