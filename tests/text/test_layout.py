@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import reinstate
 from reinstate import Document, InputError
+from reinstate._experiments.tasks.builtin import latest, presence
 from reinstate._run.folder import RunFolder
 
 CODE = "\n\n".join(f"def step_{n}(x):\n    # Add {n}. Then stop.\n\treturn x  +  {n}" for n in range(12))
@@ -101,3 +102,27 @@ def test_a_quoted_segment_has_the_lines_and_the_tokens_of_its_source(planted):
             assert "\n" in passage.text
             for spans in (prompt.spans, prompt.sources):
                 assert planted.tokenizer.decode(prompt.input_ids[slice(*spans[slot])]).strip() == passage.text
+
+
+def test_editing_keeps_lines_and_turns():
+    assert (
+        code().edited({(2, 5): "", (7, 7): "y = 1;"}).text.startswith("def step_0(x):\n    Then stop.\n\ty = 1; return")
+    )
+    said = {"user": "One two. Three.", "assistant": "Four five."}
+    chat = Document.from_messages([{"role": role, "content": content} for role, content in said.items()])
+    assert [each["content"] for each in chat.edited({(2, 4): "Six"}).messages] == ["One two. Six ", "five."]
+    assert [each["content"] for each in chat.edited({(3, 3): "Six"}).messages] == ["One two. Three.", "Six Four five."]
+    assert Document.from_text("他走了。她來了。", "d").edited({(1, 2): "", (4, 4): "Go."}).text == "他了。 Go. 她來了。"
+    with pytest.raises(InputError, match="overlap"):
+        chat.edited({(0, 3): "", (2, 4): ""})
+
+
+@pytest.mark.parametrize("task", [presence, latest])
+def test_tasks_that_change_the_text_keep_a_chat_a_chat(task):
+    paragraphs = reinstate.document("story:tram").paragraphs
+    said = [
+        {"role": ("user", "assistant")[n % 2], "content": text.replace(", ", ",\n")}
+        for n, text in enumerate(paragraphs)
+    ]
+    read, items = task.draw(Document.from_messages(said), 6, 10, 0)
+    assert len(read.turns) == len(said) and read.messages != said and len(items) == 6

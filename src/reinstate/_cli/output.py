@@ -15,6 +15,7 @@ from reinstate._heads import in_model_order
 from reinstate._progress import tell
 
 if TYPE_CHECKING:
+    from reinstate._figures.parts import Table
     from reinstate._figures.wording import Finding
     from reinstate._run.folder import RunFolder
     from reinstate._run.manifest import Manifest
@@ -29,6 +30,15 @@ def command_line() -> str:
 def paragraph(text: str, indent: str = "") -> None:
     width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else sys.maxsize
     print(textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False))
+
+
+def print_table(table: "Table") -> None:
+    rows = [table.columns, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    paragraph("")
+    paragraph(table.caption)
 
 
 @contextmanager
@@ -65,6 +75,17 @@ def conclude_addition(run: "RunFolder", asked: Collection[str], before: "Manifes
     added.sort(key=lambda finding: (finding.step not in asked, bool(named) and finding.heads != named))
     _print_findings(run, added)
     _point_to_report(run)
+
+
+def conclude_comparison(run: "RunFolder") -> None:
+    """Prints what `prompts` found, and how to go on with the best wording."""
+    from reinstate._experiments.prompts import figures, results
+
+    _print_findings(run, list(results.findings(run)))
+    print()
+    print_table(figures.results_table(results.comparison(run)))
+    print(f"\nFor a study with the most accurate wording: reinstate run {shlex.quote(str(run.path / 'best.toml'))}")
+    _point_to_report(run, wanted=True)
 
 
 def _print_findings(run: "RunFolder", findings: Sequence["Finding"]) -> None:

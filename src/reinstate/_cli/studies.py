@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reinstate._cli.output import command_line, conclude, paragraph, resumable, write_report
+from reinstate._cli.output import (
+    command_line,
+    conclude,
+    conclude_comparison,
+    paragraph,
+    print_table,
+    resumable,
+    write_report,
+)
 from reinstate._errors import InputError
 from reinstate._experiments import STEPS, STUDY_STEPS
 from reinstate._progress import tell
@@ -83,6 +91,34 @@ def localize(given: Given, study_file: StudyFile = None, out: Out = None, dry_ru
     _carry_out(given, out, dry_run, notes)
 
 
+@with_settings("model", "preset", "heldout", "text", "max_tokens", "max_words", "segment_words", *COMMON)
+def prompts(
+    given: Given,
+    study_file: StudyFile = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The comparison's own folder.")] = Path("runs/prompts"),
+    wordings: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A TOML file with a table for each wording, in place of ours.")
+    ] = None,
+    pairs: Annotated[int | None, typer.Option(help="Pairs in each held-out text. By default, the study's.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Compare wordings of the question on the held-out texts, and write a study file for the best."""
+    from reinstate._experiments.prompts.wordings import OURS, read_wordings
+
+    from_file, notes = read_study_file(study_file)
+    given, compared = from_file | given, read_wordings(wordings) if wordings else OURS
+    sized = given if pairs is None else given | {"pairs": pairs}  # the flag does not size the study that follows
+    _refuse_quickly(sized)
+    from reinstate._experiments.prompts.measure import compare, plan_comparison
+
+    planned = plan_comparison(sized, compared, out, notes)
+    if dry_run:
+        _forecast(planned)
+        return
+    with resumable():
+        conclude_comparison(compare(planned, given, command_line()))
+
+
 @with_settings("preset", "model", "trust_remote_code")
 def fetch(given: Given, study_file: StudyFile = None) -> None:
     """Download the model and texts of a run, for a node with no network."""
@@ -138,12 +174,9 @@ def _print_results(folders: Sequence[Path], flags: Sequence[str]) -> None:
     from reinstate._report.lineup import Lineup
 
     table = heads_overview(Lineup.of(folders))
-    rows = [table.columns, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    for line in ("", table.caption, *flags):
-        paragraph(line)
+    print_table(table)
+    for flag in flags:
+        paragraph(flag)
 
 
 def _refuse_quickly(given: Given) -> None:
@@ -180,4 +213,4 @@ def _forecast(planned: "Plan") -> None:
         paragraph(line)
 
 
-COMMANDS = (run, sort, localize, series, fetch)
+COMMANDS = (run, sort, localize, prompts, series, fetch)

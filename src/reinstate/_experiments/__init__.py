@@ -18,6 +18,7 @@ from reinstate._run.steps import Steps
 # In the order of the summary and the report.
 EXPERIMENTS = (
     "behaviour",
+    "prompts",
     "localize",
     "readout",
     "intervene",

@@ -184,19 +184,21 @@ def read_study_file(path: Path | None) -> tuple[dict[str, Any], list[str]]:
     for key, value in given.items():
         if isinstance(value, dict):
             raise InputError(f"{path} has a table [{key}]. Write all settings at the top level, as pairs = 100.")
-    for key in given.keys() & set(_PATHS):
-        if isinstance(given[key], list):
-            given[key] = [_beside(path, key, each) for each in given[key]]
-        else:
-            given[key] = _beside(path, key, given[key])
-    return given, notes
+    return with_paths_from(path.parent, given), notes
 
 
-def _beside(study_file: Path, key: str, value: Any) -> Any:
+def with_paths_from(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, with their relative paths starting at this folder."""
+    return {key: _within(folder, key, value) if key in _PATHS else value for key, value in given.items()}
+
+
+def _within(folder: Path, key: str, value: Any) -> Any:
     """Built-in texts and hub names are no paths."""
+    if isinstance(value, list):
+        return [_within(folder, key, each) for each in value]
     if not isinstance(value, str) or re.fullmatch(r"planted|nouns|[a-z]{2,}:[\w.-]+", value):
         return value
-    path = study_file.parent / Path(value).expanduser()
+    path = folder / Path(value).expanduser()
     if (key, value) == ("model", "learned") and not any(path.glob("*config.json")):
         return value
     return str(path) if key != "model" or path.exists() or Path(value).exists() else value

@@ -22,6 +22,7 @@ class Step:
     files: tuple[str, ...]  # its results; it has run if all are there
     needs: tuple[str, ...] = ()  # steps that run before it, unless they have run
     passes: Callable[[Manifest], float] = lambda _: 0  # its cost, in unedited questions
+    readings: int = 1  # of each document, if it has several prompts that differ before the question
     disk: Callable[[Manifest], float] = lambda _: 0  # bytes that it stores, where those matter
     also_writes: tuple[str, ...] = ()  # files and folders that may be deleted, and are made again if needed
     has_run: Callable[["RunFolder"], bool] = lambda _: True  # a further test, for when its files do not tell

@@ -60,7 +60,7 @@ def asking_job(
 ) -> Job:
     arguments = {"wording": study.wording, "edits": [variant.edits for variant in variants]}
     name, passes = f"ask {[variant.name for variant in variants]}", passes_of(study, variants)
-    return Job(name, study.source(document), _ask_pairs, trials[SHOWN], arguments, passes, len(variants))
+    return Job(name, study.source(document), ask_pairs, trials[SHOWN], arguments, passes, len(variants))
 
 
 def answered(trials: pd.DataFrame, result: Arrays, variants: Sequence[Variant] = UNEDITED) -> pd.DataFrame:
@@ -85,5 +85,5 @@ def log_probabilities(memory: Memory, questions: Sequence[Question], edits: Sequ
     return {"logp": table.to_numpy(np.float32).reshape(len(edits), len(questions), 2).swapaxes(0, 1)}
 
 
-def _ask_pairs(memory: Memory, trials: pd.DataFrame, wording: Wording, edits: Sequence[Sequence[Edit]]) -> Arrays:
+def ask_pairs(memory: Memory, trials: pd.DataFrame, wording: Wording, edits: Sequence[Sequence[Edit]]) -> Arrays:
     return log_probabilities(memory, questions_of(trials, memory.document, wording), edits)

@@ -83,8 +83,13 @@ def _work(plan: Plan, steps: list[Step]) -> Iterator[str]:
     question = len(PromptPrefix(stimuli.prompter, None).encode(stimuli.wording("x", "x")).ids)
     question += round(2 * manifest.settings.segment_words * first.tokens / first.words)
     # Steps share the reading of a document, unless they change the model.
-    readings = {(name, step.reloads and step.name) for step in steps for name in manifest.names(*step.reads)}
-    lengths = [manifest.documents[name].tokens for name, _ in readings]
+    readings = {
+        (name, step.reloads and step.name, number)
+        for step in steps
+        for name in manifest.names(*step.reads)
+        for number in range(step.readings)
+    }
+    lengths = [manifest.documents[name].tokens for name, *_ in readings]
     per_token, per_key = 2 * stimuli.spec.parameters, 4 * sum(model.counts) * model.head_dim
     operations = sum(length * (per_token + per_key * length / 2) for length in lengths)
     operations += passes * question * (per_token + per_key * max(lengths))

@@ -1,7 +1,7 @@
 """Checks a run before any weight loads, and then opens its folder for writing."""
 
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -44,7 +44,13 @@ class Plan:
     manifest: Manifest
 
 
-def plan(steps: Steps, given: Mapping[str, Any], out: Path | None, earlier_notes: Sequence[str] = ()) -> Plan:
+def plan(
+    steps: Steps,
+    given: Mapping[str, Any],
+    out: Path | None,
+    earlier_notes: Sequence[str] = (),
+    stimuli_of: Callable[[Settings, ModelSpec], Stimuli] = Stimuli,
+) -> Plan:
     """Writes nothing. With `fit` set to None, the run is of behaviour only."""
     settings, resources = resolve(given)
     wanted = checked_steps(settings.steps, [name for name, step in steps.items() if step.in_study])
@@ -56,7 +62,7 @@ def plan(steps: Steps, given: Mapping[str, Any], out: Path | None, earlier_notes
             raise InputError(f"{spec.name} has no rotary position embedding to turn off. Leave out --no-rope.")
         if not all(spec.heads_by_layer):
             note("Some layers have no attention heads. A recurrent one may keep time where no head shows it.")
-        stimuli, due = Stimuli(settings, spec), [step for step in schedule(steps, wanted) if not step.follows]
+        stimuli, due = stimuli_of(settings, spec), [step for step in schedule(steps, wanted) if not step.follows]
         if not (resumed := _repeats(folder, stimuli.settings, steps) and stimuli.resume(folder, due)):
             stimuli.prepare(due, "pairs" in given)
     notes = [*stimuli.notes, *earlier_notes, *notes, template_note(spec.tokenizer, settings.chat)]

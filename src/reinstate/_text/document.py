@@ -238,6 +238,39 @@ class Document:
         return self.from_text("\n".join(_with_indent(self, *block) for block in blocks), name, self.layout)
 
     @checked
+    def edited(self, changes: Mapping[tuple[int, int], str]) -> "Document":
+        """The document with some words replaced. It keeps its layout and its turns.
+
+        Args:
+            changes: New text for the words [start, stop), which must not overlap. "" deletes them, and an empty range
+                inserts before the word `start`. In a chat the text joins the turn of that word.
+
+        Example:
+            print(text.edited({(0, 5): "", (12, 12): "The password is tulip."}).passage(0, 15))
+        """
+        spans = sorted(changes)
+        edges = [0, *(edge for span in spans for edge in span), len(self)]
+        if any(len(span) != 2 or span[0] >= len(self) for span in spans) or edges != sorted(edges):
+            raise InputError(f"The changes overlap or lie outside {self!r}. Give separate ranges (start, stop).")
+        places = np.append(self.word_starts, len(self.text))
+
+        def rewritten(first: int, last: int) -> str:
+            """Of the characters [first, last). Without a layout, a line break becomes the script's own space."""
+            pieces, gap = [], " " if self.layout else "\n"
+            for span in spans:
+                start, stop = places[list(span)].tolist()
+                if start < last and (stop > first or start >= first):
+                    new = changes[span] + gap if changes[span] and start >= first else ""
+                    pieces += [self.text[first:start], "" if self.layout else gap, new]
+                    first = min(stop, last)
+            return "".join([*pieces, self.text[first:last]])
+
+        if not self.turns:
+            return self.from_text(rewritten(0, len(self.text)), self.name, self.layout)
+        pairs = zip(self.messages, self.turns, strict=True)
+        return _chat([message | {"content": rewritten(*turn.chars)} for message, turn in pairs], self.name)
+
+    @checked
     def renamed(self, name: str) -> "Document":
         """The same document under another `name`.
 

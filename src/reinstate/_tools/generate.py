@@ -19,10 +19,11 @@ from reinstate._text import load_source
 def generate(
     run: RunFolder, ask: str, named: Sequence[str], alphas: Sequence[float], new_tokens: int, given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """By default it edits the top head. `given` is as for `read_as_run`, with `text`, `max_tokens` and `encoding`."""
+    """By default it edits the top head. `given` is as for `read_as_run`, with `text` and how to read it."""
     heads = in_model_order(named or [run.top_head], run.manifest.model.counts)
     directions, question = {head: run.direction(head) for head in heads}, Question(escaped(ask))
-    whole = load_source(given["text"], encoding=given.get("encoding")) if given["text"] else run.only("test")
+    reading = {"encoding": given.get("encoding"), "keep_layout": given.get("keep_layout", False)}
+    whole = load_source(given["text"], **reading) if given["text"] else run.only("test")
 
     if run.manifest.settings.shots:
         note("The run's worked examples are left out, since they answer another question.")

@@ -29,9 +29,8 @@ def draw(document: Document, count: int, words: int, seed: int) -> tuple[Documen
     for club, values in facts.items():
         for sentence, value in zip(sorted(generator.choice(len(starts), _UPDATES, replace=False)), values, strict=True):
             statements[sentence].append(_STATEMENT.format(club=club, value=value))
-    sentences = map(document.passage, starts, [*starts[1:], len(document)])
-    lines = [line for before, sentence in zip(statements, sentences, strict=True) for line in (*before, sentence)]
-    return Document.from_text("\n".join(lines), document.name), [
+    inserted = {(start, start): " ".join(new) for start, new in zip(starts, statements, strict=True) if new}
+    return document.edited(inserted), [
         {"right": values[-1], "wrong": older, "club": club, "group": club}
         for club, values in facts.items()
         for older in values[:-1]

@@ -33,8 +33,7 @@ def _without(document: Document, starts: list[int], words: int) -> Document:
     """Whole sentences go, so that no broken one points to a gap."""
     edges = np.append(document.sentence_starts, len(document))
     resumes = edges[np.searchsorted(edges, np.add(starts, words))]
-    kept = zip([0, *resumes], [*starts, len(document)], strict=True)
-    return Document.from_text("\n".join(document.passage(a, b) for a, b in kept if a < b), document.name)
+    return document.edited(dict.fromkeys(zip(starts, resumes, strict=True), ""))
 
 
 def _located(document: Document, text: str) -> Passage:
