@@ -26,7 +26,8 @@ def score(trials: Trials, baseline: Trials | None = None) -> pd.DataFrame:
     It warns if the two labels hold under 5% of the probability, since the model may then not be answering at all.
 
     Args:
-        trials: From `Memory.judge`, or one condition of a run's trials.
+        trials: From `Memory.judge`, or one condition of a run's trials. Trials of several texts, told apart by the
+            column `document`, are pooled, with intervals that allow for the text.
         baseline: Trials on the same pairs. With it, every row is a paired difference, `trials` minus `baseline`.
 
     Returns:
@@ -44,7 +45,9 @@ def score(trials: Trials, baseline: Trials | None = None) -> pd.DataFrame:
         estimates = [answering.accuracy, answering.mean_margin, answering.share_a, answering.label_probability]
     else:
         before, places = _pairs(baseline, "baseline"), ["position_earlier", "position_later"]
-        if not before.rows[places].equals(pairs.rows[places]):
+        if pairs.dependence.texts is not None or before.dependence.texts is not None:
+            places.append("document")
+        if not before.rows.filter(places).equals(pairs.rows.filter(places)):
             raise InputError("The baseline holds other pairs than the trials. Judge the same pairs in both.")
         _answering(before, "baseline")
         estimates = [

@@ -1,6 +1,7 @@
 """A finding, and the phrases that all findings share."""
 
 import math
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from reinstate._stats.intervals import CHANCE, Estimate
@@ -10,6 +11,7 @@ Answer = tuple[Verdict, str, str]  # a finding's verdict, answer and evidence
 
 NOT_RUN: Answer = ("not_run", "This step has not run.", "")
 PROMISING = 0.65  # an accuracy this high whose interval holds chance is put down to too few pairs
+_TEXTS_NAMED = 12
 _TINY = 1e-5  # a share of attention or a cosine this small is rounding error
 
 
@@ -83,6 +85,16 @@ def listed(names: list[str], noun: str) -> str:
     if len(names) > 4:
         return f"{', '.join(names[:3])} and {count(len(names) - 3, f'other {noun}')}"
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def text_by_text(estimates: Mapping[str, Estimate], *, signed: bool = False) -> str:
+    """A sentence with each text's estimate, or with the extremes of many. Empty if there are none."""
+    if len(estimates) > _TEXTS_NAMED:
+        ordered = sorted(estimates, key=lambda name: estimates[name].value)
+        least, most = (f"{number(estimates[name], signed=signed)} in {name}" for name in (ordered[0], ordered[-1]))
+        return f"Over the {len(estimates):,} texts it runs from {least} to {most}; the report has a row for each."
+    each = "; ".join(f"{name}, {number(estimate, signed=signed)}" for name, estimate in estimates.items())
+    return f"Text by text: {each}." if each else ""
 
 
 def why_untestable(accuracy: Estimate) -> str | None:

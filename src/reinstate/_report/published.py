@@ -55,7 +55,7 @@ def published_sections(run: RunFolder) -> Iterator[Section]:
     mass = share_with_interval(info.top.attention_mass) if info else _NOT_RUN
     tested = [f"{name}, {run.manifest.documents[name].tokens:,} tokens" for name in run.manifest.names("test")]
     rows = [
-        ["Test text", "The Murder of Roger Ackroyd, about 93,000 tokens", tested[0] if tested else "another"],
+        ["Test text", "The Murder of Roger Ackroyd, about 93,000 tokens", "\n".join(tested) or "another"],
         ["Top head", paper.head, top or _NOT_RUN],
         [f"Rank of {paper.head} by TRS", "1", _rank(run, paper.head)],
         ["Top head's attention on the source", paper.attention_mass, bare(mass)],

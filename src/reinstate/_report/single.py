@@ -8,7 +8,7 @@ from reinstate._experiments import modules
 from reinstate._experiments.behaviour.results import main_condition, main_result
 from reinstate._experiments.summary import command_for, findings, missing_steps
 from reinstate._figures.parts import Section, Table
-from reinstate._figures.wording import count
+from reinstate._figures.wording import count, listed
 from reinstate._report.explorer import explorer_data
 from reinstate._report.overview import summary_figure
 from reinstate._report.page import Page
@@ -59,8 +59,9 @@ def facts(run: RunFolder) -> Iterator[str]:
     yield manifest.model.outline
     if manifest.model.name == "learned" and not manifest.model.source:
         yield "trained on this very task, so no evidence about the paper's models"
-    for name in manifest.names("test" if main_condition(run) == "intact" else "shuffled") if main_result(run) else ():
-        yield f"tested on {name} ({count(manifest.documents[name].tokens, 'token')})"
+    if main_result(run) and (names := manifest.names("test" if main_condition(run) == "intact" else "shuffled")):
+        tokens = sum(manifest.documents[name].tokens for name in names)
+        yield f"tested on {listed(names, 'text')} ({count(tokens, 'token')}{' in all' if names[1:] else ''})"
     for noun, names in (("excerpt", manifest.names("excerpt")), ("held-out document", manifest.names("heldout"))):
         if names:
             yield count(len(names), noun)

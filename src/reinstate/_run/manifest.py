@@ -67,6 +67,7 @@ class DocumentEntry(_Part):
     words: int
     tokens: int
     unit: str
+    pairs: int | None = Field(default=None, exclude_if=lambda count: count is None)  # if fewer fit than the setting
 
 
 class Manifest(_Part):
@@ -88,6 +89,14 @@ class Manifest(_Part):
     def names(self, *roles: Role) -> list[str]:
         """The documents in these roles."""
         return [name for name, entry in self.documents.items() if entry.role in roles]
+
+    def pairs_in(self, document: str) -> int:
+        return self.documents[document].pairs or self.settings.pairs or 0
+
+    @property
+    def pairs(self) -> int:
+        """In all test texts together."""
+        return sum(map(self.pairs_in, self.names("test"))) or self.settings.pairs or 0
 
     def unit(self, *documents: str) -> str:
         """What positions are counted in: in the named documents, or else in those of the test."""

@@ -75,7 +75,7 @@ class Study(RunFolder):
             self.scheduler.forget(job, self)
 
     def source(self, document: Document | None) -> Source:
-        return source_of(self.settings, document, self.only("test") if self.settings.shots else None)
+        return source_of(self.settings, document)
 
     def checked_heads(self, names: Iterable[str]) -> list[str]:
         return in_model_order(names, self.manifest.model.counts)

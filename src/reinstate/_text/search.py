@@ -2,7 +2,7 @@
 
 import functools
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, takewhile
 
 import numpy as np
@@ -97,7 +97,25 @@ def shared_fraction(first: Document, second: Document) -> float:
     shorter, longer = sorted((first, second), key=lambda document: len(_words(document)))
     if not (length := min(_RUN, len(_words(shorter)))):
         return float(first.text == second.text)
-    starts_shared_run = np.isin(_run_hashes(shorter, length), _run_hashes(longer, length))
+    return _covered(np.isin(_run_hashes(shorter, length), _run_hashes(longer, length)), length)
+
+
+def repeated_fractions(documents: Sequence[Document]) -> Iterator[tuple[int, int, float]]:
+    """As `shared_fraction`, for many texts without comparing every two.
+
+    For each text that repeats longer ones: its index, that of the one that it repeats most, and the fraction for all.
+    """
+    order = sorted(range(len(documents)), key=lambda index: -len(documents[index]))
+    hashes = [_run_hashes(documents[index], _RUN).astype(np.int64) for index in order]
+    sizes = list(map(len, hashes))
+    _, first, run = np.unique(np.concatenate(hashes), return_index=True, return_inverse=True)
+    first_holders = np.split(np.repeat(order, sizes)[first][run], np.cumsum(sizes)[:-1])
+    for index, holders in zip(order, first_holders, strict=True):
+        if (repeats := holders != index).any():
+            yield index, int(np.bincount(holders[repeats]).argmax()), _covered(repeats, _RUN)
+
+
+def _covered(starts_shared_run: np.ndarray, length: int) -> float:
     return float((np.convolve(starts_shared_run, np.ones(length)) > 0).mean())
 
 

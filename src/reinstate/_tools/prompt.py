@@ -10,7 +10,7 @@ from reinstate._prompts.prompt import PromptPrefix
 from reinstate._prompts.sort import questions_of
 from reinstate._run.folder import RunFolder
 from reinstate._runner.identity import spec_of
-from reinstate._runner.stimuli import prompter_of, source_of, wording_of
+from reinstate._runner.stimuli import prompter_of, shots_of, wording_of
 
 
 def trial_prompt(path: Path, trial: int, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -23,9 +23,9 @@ def trial_prompt(path: Path, trial: int, given: Mapping[str, Any]) -> tuple[str,
             f"{path} has no trial {trial}. Its trials run from {trials['trial'].min()} to {trials['trial'].max()}."
         )
     settings, spec = run.manifest.settings, spec_of(run, given)
-    document = None if row["condition"].iloc[0] == "no_document" else run.document(row["document"].iloc[0])
-    shots = source_of(settings, document, run.only("test") if settings.shots else None).shots
-    prefix = PromptPrefix(prompter_of(settings, spec), document, shots)
+    quoted = run.document(row["document"].iloc[0])
+    document = None if row["condition"].iloc[0] == "no_document" else quoted
+    prefix = PromptPrefix(prompter_of(settings, spec), document, shots_of(settings, quoted))
     if settings.think:
         note("This shows the prompt with an empty thought. The model's own stood in the thinking block.")
     question = prefix.encode(questions_of(row, document, wording_of(settings))[0])

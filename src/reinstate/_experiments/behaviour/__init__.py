@@ -12,7 +12,7 @@ def _asking(name: str, title: str, condition: str, *reads: Role) -> Step:
         title,
         reads,
         files=("trials.parquet",),
-        passes=lambda manifest: 2 * (manifest.settings.pairs or 0),
+        passes=lambda manifest: 2 * manifest.pairs,
         has_run=lambda run: condition in set(run.table("trials")["condition"]),
     )
 

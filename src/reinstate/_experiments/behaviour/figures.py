@@ -8,11 +8,23 @@ from reinstate._experiments.behaviour.results import THIRDS, Condition, conditio
 from reinstate._experiments.humans.results import humans
 from reinstate._experiments.readout.results import readout
 from reinstate._figures.charts import BLUE, GREEN, GREY, INK, ORANGE, PALE, PINK, Look
-from reinstate._figures.parts import CONDITIONS, Figure, Row, Section, Table, accuracy_panels, by_bin, cell
+from reinstate._figures.parts import (
+    CONDITIONS,
+    Figure,
+    Row,
+    Section,
+    Table,
+    accuracy_panels,
+    by_bin,
+    cell,
+    forest_panel,
+    row,
+)
 from reinstate._figures.wording import count, why_untestable
 from reinstate._run.folder import RunFolder
 
 _BASELINE, _PEOPLE, _AS_PEOPLE = "One segment's position alone", "People", "Model, on people's trials"
+_POOLED, _TEXTS_DRAWN = "All texts, pooled", 30
 _LOOKS = {
     CONDITIONS["intact"]: Look(BLUE),
     CONDITIONS["shuffled"]: Look(ORANGE, "square"),
@@ -27,6 +39,8 @@ def sections(run: RunFolder) -> Iterator[Section]:
     if result := main_result(run):
         parts: list[Figure | Table | None] = [_by_distance(run), _by_turns(run), _table(run), _by_position(run, result)]
         yield Section("behaviour", "Ordering passages", parts)
+        if result.by_text:
+            yield Section("texts", "Text by text", [_by_text(run), _text_table(run)])
     elif humans(run):
         yield Section("behaviour", "Ordering passages", [_by_distance(run)])
 
@@ -81,6 +95,36 @@ def _by_turns(run: RunFolder) -> Figure | None:
     data = pd.DataFrame(rows)
     chart = accuracy_panels(data, "turns", _LOOKS)
     return Figure("accuracy-by-turns", "Accuracy by distance in turns", caption, data, chart)
+
+
+def _by_text(run: RunFolder) -> Figure:
+    pooled = {CONDITIONS[name]: result for name, result in conditions(run).items() if name != "no_document"}
+    rows = []
+    for series, result in pooled.items():
+        # A text and its shuffled version share a line.
+        for label, at in [*zip(run.manifest.names("test"), result.by_text.values(), strict=True), (_POOLED, result)]:
+            rows.append(row(at.accuracy, label=label, series=series, measure="accuracy", pairs=at.pairs))
+    data = pd.DataFrame(rows)
+    shown = data[data["label"].isin([*data["label"].unique()[:_TEXTS_DRAWN], _POOLED])]
+    chart = forest_panel(shown, {series: _LOOKS[series] for series in pooled}, 320, 14 + 8 * len(pooled))
+    caption = "Accuracy by pair. Bars are 95% intervals: for one text alone, and when pooled for texts of this kind."
+    if len(shown) < len(data):
+        caption += f" The first {_TEXTS_DRAWN} texts are drawn; the table and the CSV have all."
+    return Figure("accuracy-by-text", "Accuracy in each text", caption, data, chart)
+
+
+def _text_table(run: RunFolder) -> Table:
+    found, rows = readout(run), []
+    for condition, result in conditions(run).items():
+        for name, at in result.by_text.items():
+            measures = [cell(at.accuracy), cell(at.trial_accuracy), cell(at.trend, signed=True, absent="none")]
+            if found:
+                measures.append(cell(found.by_text[name].accuracy) if condition == "intact" else "")
+            rows.append([name, CONDITIONS[condition], f"{at.pairs:,}", *measures])
+    columns = ["Text", "Condition", "Pairs", "By pair", "By trial", "With each doubling of distance"]
+    columns += [f"Readout of {found.head}"] if found else []
+    caption = "Accuracies. Brackets hold 95% intervals, each for that text alone."
+    return Table("Each text", columns, rows, caption, folded=len(rows) > 24)
 
 
 def _by_position(run: RunFolder, result: Condition) -> Figure:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from reinstate._figures.wording import NOT_RUN, PROMISING, Answer, Finding, Verdict, change, count, number
+from reinstate._figures.wording import NOT_RUN, PROMISING, Answer, Finding, Verdict, change, count, number, text_by_text
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import CHANCE, Estimate, Trend
 from reinstate._stats.sample import Answering, InBin, Record, Sample, correctness, pairs_of
@@ -52,6 +52,7 @@ class Condition(WithTrend, Answering):
         self.same_half = WithTrend(pairs.where(baseline == 0.5)) if 0.5 in baseline else None
         self.by_distance = pairs.by_distance(Accuracies)
         self.by_turns = pairs.by_turns(Accuracies)
+        self.by_text = pairs.by_text(WithTrend)
         self.by_distance_and_position = [
             InBin(edges, AtPosition(part.where(part["third"] == third)))
             for edges, part in pairs.bins()
@@ -102,20 +103,36 @@ def findings(run: RunFolder) -> list[Finding]:
         Finding(
             "no_document", "Can the model order the passages without the text?", *_no_document(run), step="no_document"
         ),
+        Finding("texts", "Can the model order passages in every text?", *_each_text(run)),
     ]
 
 
 def _ordering(run: RunFolder) -> Answer:
     if not (result := main_result(run)):
         return NOT_RUN
-    verdict, reading = _against_chance(result.accuracy)
+    verdict, reading = _against_chance(result)
     where = " of the shuffled text" if main_condition(run) == "shuffled" else ""
-    evidence = f"Accuracy on {count(result.pairs, 'pair')} is {number(result.accuracy)}. {how_it_answers(result)}"
+    sample = count(result.pairs, "pair") + (f" of {len(result.by_text):,} texts" if result.by_text else "")
+    evidence = f"Accuracy on {sample} is {number(result.accuracy)}. {how_it_answers(result)}"
     if result.ignores_labels:
         reading += ", but under this wording it gives the two labels almost no probability"
     if result.ignores_labels or not result.accuracy.above(CHANCE):
         evidence += f" {OTHER_WORDINGS}"
     return verdict, f"The model's ordering of passages{where} is {reading}.", evidence
+
+
+def _each_text(run: RunFolder) -> Answer:
+    if not (result := main_result(run)) or not result.by_text:
+        return NOT_RUN
+    accuracies = {name: each.accuracy for name, each in result.by_text.items()}
+    above = sum(accuracy.above(CHANCE) for accuracy in accuracies.values())
+    fails = any(accuracy.below(CHANCE) or accuracy.negligible(CHANCE) for accuracy in accuracies.values())
+    evidence = (
+        f"{text_by_text(accuracies)} These intervals hold for one text each. The pooled ones are for texts of this "
+        "kind, and are wide when a few texts differ."
+    )
+    verdict: Verdict = "yes" if above == len(accuracies) else "no" if fails else "unclear"
+    return verdict, f"Accuracy is clearly above chance in {above:,} of the {len(accuracies):,} texts.", evidence
 
 
 def how_it_answers(result: Answering) -> str:
@@ -159,7 +176,7 @@ def _shuffling(run: RunFolder) -> Answer:
 def _no_document(run: RunFolder) -> Answer:
     if not (result := conditions(run).get("no_document")):
         return NOT_RUN
-    verdict, reading = _against_chance(result.accuracy)
+    verdict, reading = _against_chance(result)
     if verdict == "yes":
         reading += ": it recalls the text from training, or the passages give their order away"
     evidence = f"Accuracy is {number(result.accuracy)}."
@@ -168,7 +185,8 @@ def _no_document(run: RunFolder) -> Answer:
     return verdict, f"Without the text, the model is {reading}.", evidence
 
 
-def _against_chance(accuracy: Estimate) -> tuple[Verdict, str]:
+def _against_chance(result: Condition) -> tuple[Verdict, str]:
+    accuracy, sample = result.accuracy, "texts and pairs" if result.by_text else "pairs"
     if accuracy.above(CHANCE):
         return "yes", "above chance"
     if accuracy.below(CHANCE):
@@ -176,8 +194,8 @@ def _against_chance(accuracy: Estimate) -> tuple[Verdict, str]:
     if accuracy.negligible(CHANCE):
         return "no", "at chance"
     if accuracy.value >= PROMISING:
-        return "unclear", "not clearly above chance on this many pairs"
-    return "unclear", "at chance as far as this many pairs can tell"
+        return "unclear", f"not clearly above chance on this many {sample}"
+    return "unclear", f"at chance as far as this many {sample} can tell"
 
 
 def _trend(trend: Trend | None, subject: str) -> Answer:

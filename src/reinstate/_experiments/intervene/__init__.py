@@ -36,7 +36,7 @@ def planned(settings: Settings, condition: str, heads: str, significant: list[st
 
 def _passes(manifest: Manifest, condition: str) -> int:
     """A pair is two trials, and an edit on average starts half way up."""
-    return (manifest.settings.pairs or 0) * len(planned(manifest.settings, condition, "top", []))
+    return manifest.pairs * len(planned(manifest.settings, condition, "top", []))
 
 
 _INTACT = Step(

@@ -58,8 +58,26 @@ def sections(run: RunFolder) -> Iterator[Section]:
             parts += [_accuracy(run, own), _curve(own, ""), _by_distance(run, own)]
         elif len({edit.alpha for edit in own}) > 2:
             parts.append(_curve(own, f"-{number}"))
-    parts += [_removal([edit for edit in edits if edit.alpha == 0]), _table(edits)]
+    parts += [_removal([edit for edit in edits if edit.alpha == 0]), _table(edits), _by_text(edits)]
     yield Section("edits", "Removing and amplifying the direction", parts)
+
+
+def _by_text(edits: list[EditResult]) -> Table | None:
+    rows = [
+        [
+            name,
+            name_heads(edit.heads),
+            f"{at.pairs:,}",
+            *map(cell, (at.accuracy_unedited, at.accuracy)),
+            cell(at.delta_accuracy, signed=True),
+        ]
+        for edit in edits
+        if (edit.direction, edit.alpha) == ("temporal", 0)
+        for name, at in edit.by_text.items()
+    ]
+    columns = ["Text", "Heads", "Pairs", "Unedited", "After removal", "Change"]
+    caption = "Accuracy by pair. Brackets hold 95% intervals, each for that text alone."
+    return Table("Removal in each text", columns, rows, caption, folded=len(rows) > 24) if rows else None
 
 
 def _accuracy(run: RunFolder, edits: list[EditResult]) -> Figure | None:

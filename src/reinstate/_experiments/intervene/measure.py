@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reinstate._api.edits import Scale
-from reinstate._experiments.behaviour.measure import trials_in
+from reinstate._experiments.behaviour.measure import all_trials_in
 from reinstate._experiments.intervene import Intervention, planned
 from reinstate._runner.asking import Variant, ask
 from reinstate._runner.study import Study
@@ -14,11 +14,11 @@ from reinstate._text import Document
 
 
 def intervene(study: Study, heads: Sequence[str] = ()) -> None:
-    _edit(study, heads, "intact", study.only("test"))
+    _edit(study, heads, "intact", study.documents("test"))
 
 
 def intervene_shuffled(study: Study, heads: Sequence[str] = ()) -> None:
-    _edit(study, heads, "shuffled", study.only("shuffled"))
+    _edit(study, heads, "shuffled", study.documents("shuffled"))
 
 
 def check(study: Study, heads: Sequence[str]) -> None:
@@ -29,7 +29,7 @@ def random_direction(study: Study, head: str, control: str = "random", draw: int
     return stream(study.settings.seed, f"{control} {head} {draw}").normal(size=len(study.direction(head)))
 
 
-def _edit(study: Study, named: Sequence[str], condition: str, document: Document) -> None:
+def _edit(study: Study, named: Sequence[str], condition: str, documents: Sequence[Document]) -> None:
     scores, keys = study.table("heads").set_index("head"), ["condition", *Intervention._fields]
     significant = [] if named else study.checked_heads(scores.index[scores["significant"]])
     wanted = planned(study.settings, condition, ",".join(study.checked_heads(named or [study.top_head])), significant)
@@ -39,7 +39,7 @@ def _edit(study: Study, named: Sequence[str], condition: str, document: Document
         if (condition, *each) not in done:
             edits = [_scale(study, each, head, scores.loc[head, "mean_projection"]) for head in each.heads.split(",")]
             variants.append(Variant(str(tuple(each)), edits, each._asdict()))
-    for rows in ask(study, f"Editing, {condition} text", document, trials_in(study, condition), variants):
+    for rows in ask(study, f"Editing, {condition} text", documents, all_trials_in(study, condition), variants):
         study.append("interventions", rows[["trial", *keys, "logp_a", "logp_b"]], [*keys, "trial"])
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from reinstate._experiments.behaviour.results import main_condition, main_result, pairs_by_condition
 from reinstate._experiments.localize.results import top_head
-from reinstate._figures.wording import NOT_RUN, Answer, Finding, change, count, name_heads, why_untestable
+from reinstate._figures.wording import NOT_RUN, Answer, Finding, change, count, name_heads, text_by_text, why_untestable
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._run.settings import Settings
 from reinstate._seeds import stream
@@ -49,6 +49,7 @@ class EditResult(Effect):
         self.draws, self.trial_accuracy = len(draws), pairs.share("trial_accuracy")
         self.delta_trial_accuracy = pairs.difference("trial_accuracy", "unedited_trial_accuracy")
         self.by_distance = pairs.by_distance(lambda part: Effect(part, unedited))
+        self.by_text = pairs.by_text(lambda part: Effect(part, unedited))
         self.by_draw = [OfDraw(draw, scores, unedited) for draw, scores in draws.items() if len(draws) > 1]
         controls = [other for other in edited if other != key and other._replace(direction="temporal") == key]
         self.minus_control = {other.direction: Contrast(pairs, edited[other]) for other in controls}
@@ -113,10 +114,21 @@ def findings(run: RunFolder) -> Iterator[Finding]:
         if heads == top:
             question = "Does the answer depend on the top head?"
             yield Finding("removal", question, *removed, "Depends on it", heads=heads)
+            question = "Does the answer depend on the top head in every text?"
+            yield Finding("removal_by_text", question, *_removal_by_text(run, heads), heads=heads)
             yield Finding("amplification", "Does amplifying it help?", *amplified, "Amplifying helps", heads=heads)
         else:
             yield Finding(f"removal:{heads}", f"Does the answer depend on {names}?", *removed, heads=heads)
             yield Finding(f"amplification:{heads}", f"Does amplifying {names} help?", *amplified, heads=heads)
+
+
+def _removal_by_text(run: RunFolder, heads: str) -> Answer:
+    if not (edit := find_edit(run, heads, 0)) or not edit.by_text:
+        return NOT_RUN
+    effects = {name: effect.delta_accuracy for name, effect in edit.by_text.items()}
+    lowered = sum(effect.below() for effect in effects.values())
+    answer = f"Removal clearly lowers accuracy in {lowered:,} of the {len(effects):,} texts."
+    return "yes" if lowered == len(effects) else "unclear", answer, text_by_text(effects, signed=True)
 
 
 def further_work(run: RunFolder) -> dict[str, str]:

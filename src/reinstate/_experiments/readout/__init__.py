@@ -9,7 +9,7 @@ STEPS = (
         reads=("test",),
         files=("readout.parquet",),
         needs=("localize", "behaviour"),
-        passes=lambda manifest: manifest.settings.pairs or 0,  # two trials, which on average stop half way up
+        passes=lambda manifest: manifest.pairs,  # two trials, which on average stop half way up
         has_run=lambda run: not run.has("heads.parquet") or run.top_head in set(run.table("readout")["head"]),
     ),
 )

@@ -20,6 +20,7 @@ class Readout(Ordered):
         self.head, self.condition = head, "intact"
         self.model_accuracy, self.minus_model = pairs.share("accuracy"), pairs.difference("readout", "accuracy")
         self.trend, self.by_distance = pairs.trend("readout"), pairs.by_distance(Ordered)
+        self.by_text = pairs.by_text(Ordered)
 
 
 @per_run

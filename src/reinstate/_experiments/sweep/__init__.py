@@ -10,7 +10,7 @@ GRADIENT_PASSES = 4
 def _passes(manifest: Manifest) -> float:
     settings, model = manifest.settings, manifest.model
     exact = min(sum(model.counts), BY_ESTIMATE + BY_TRS + AT_RANDOM)
-    return 2 * min(settings.sweep_pairs, settings.pairs or 0) * (GRADIENT_PASSES + exact / 2)
+    return 2 * min(settings.sweep_pairs, manifest.pairs) * (GRADIENT_PASSES + exact / 2)
 
 
 STEPS = (

@@ -8,13 +8,13 @@ import pandas as pd
 from reinstate._api.edits import Scale
 from reinstate._api.memory import Memory
 from reinstate._errors import GradientError, InputError
-from reinstate._experiments.behaviour.measure import trials_in
+from reinstate._experiments.behaviour.measure import all_trials_in
 from reinstate._experiments.sweep import AT_RANDOM, BY_ESTIMATE, BY_TRS, GRADIENT_PASSES
 from reinstate._experiments.sweep.results import sweep_table
 from reinstate._notes import note
 from reinstate._prompts.sort import Wording, questions_of
 from reinstate._run.folder import Arrays
-from reinstate._runner.asking import SHOWN, Variant, ask
+from reinstate._runner.asking import SHOWN, Variant, ask, split_by_text
 from reinstate._runner.job import Job
 from reinstate._runner.study import Study
 from reinstate._seeds import stream
@@ -22,9 +22,9 @@ from reinstate._seeds import stream
 
 def sweep(study: Study, heads: Sequence[str] = (), every_head: bool = False, pairs: int | None = None) -> None:
     """`heads` are run exactly; by default, those that the estimate and TRS single out."""
-    named, trials = study.checked_heads(heads), trials_in(study, "intact")
+    named, trials = study.checked_heads(heads), all_trials_in(study, "intact")
     count = _pairs_to_use(study, pairs, len(trials) // 2)
-    trials = trials[trials["pair"] < count]  # the distance bins take turns, so these are spread evenly
+    trials = trials[trials["pair"] < count]  # texts and distance bins take turns, so these are spread evenly
     if not study.has("sweep.parquet"):
         _estimate(study, trials)
     table = study.table("sweep").set_index("head")
@@ -68,12 +68,17 @@ def _estimate(study: Study, trials: pd.DataFrame) -> None:
     if study.settings.think:
         study.note("The sweep's estimates hold each thought as it was. In its exact runs the model thinks anew.")
     arguments = {"wording": study.wording, "directions": study.directions["retrieval"]}
-    job = Job("gradient", study.source(study.only("test")), _differentiate, trials[SHOWN], arguments, GRADIENT_PASSES)
+    parts = split_by_text(study.documents("test"), trials)
+    jobs = [
+        Job("gradient", study.source(text), _differentiate, rows[SHOWN], arguments, GRADIENT_PASSES)
+        for text, rows in parts
+    ]
     try:
-        with study.all_of("Estimating every head", job) as [result]:
+        with study.all_of("Estimating every head", *jobs) as results:
+            slopes = np.concatenate([result["slopes"] for result in results])
             # Removal moves α by −1, and a margin is the preference for A with the earlier segment as A, less the other.
-            signs = np.where(trials["a_is_first"], -1.0, 1.0)
-            store(signs @ result["slopes"][:, study.manifest.model.present] / (len(trials) // 2))
+            signs = np.where(pd.concat(rows["a_is_first"] for _, rows in parts), -1.0, 1.0)
+            store(signs @ slopes[:, study.manifest.model.present] / (len(trials) // 2))
     except GradientError as error:
         note(reason := f"The sweep has no estimates, and runs heads exactly, by default all of them. {error}")
         study.note(reason)  # at once, since a resumed sweep does not come here again
@@ -98,5 +103,5 @@ def _run_exactly(study: Study, trials: pd.DataFrame, heads: list[str]) -> None:
         for head in heads
         if head not in done
     ]
-    for rows in ask(study, f"Sweeping {len(removals)} heads", study.only("test"), trials, removals):
+    for rows in ask(study, f"Sweeping {len(removals)} heads", study.documents("test"), trials, removals):
         study.append("sweep_trials", rows[["head", "trial", "logp_a", "logp_b"]], ["head", "trial"])
