@@ -10,7 +10,7 @@ from reinstate._run.steps import Request
 Column = Annotated[str | None, typer.Option(metavar="NAME", help="This column's name in your file.")]
 
 
-@with_settings("encoding")
+@with_settings("encoding", "keep_layout")
 def humans(
     given: Given,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="CSV, TSV or xlsx, with a row per judgment.")],
@@ -40,6 +40,7 @@ def humans(
         "columns": {column: name for column, name in zip(INPUTS, names, strict=True) if name},
         "codes": None if answers is None else answer_codes(answers),
         "encoding": given.get("encoding"),
+        "keep_layout": given.get("keep_layout", False),
         "replace": replace,
     }
     return Request("humans", arguments=arguments)

@@ -40,10 +40,13 @@ def humans(
     columns: Mapping[str, str],
     codes: Mapping[str, str] | None,
     encoding: str | None,
+    keep_layout: bool,
     replace: bool,
 ) -> None:
     sheets, repeats = read_sheets(files, columns, codes is not None, encoding)
-    texts, judgments = _placed(study, sheets, load_source(text, encoding=encoding) if text else None, codes)
+    keep_layout = keep_layout or study.settings.keep_layout  # or the run's own text would not be recognised
+    given = load_source(text, encoding=encoding, keep_layout=keep_layout) if text else None
+    texts, judgments = _placed(study, sheets, given, codes)
     sources = "".join(each.whole.sha256 for each in texts) + judgments.table.to_json(orient="values")
     digest, named = hashlib.sha256(sources.encode()).hexdigest(), listed([sheet.name for sheet in sheets], "file")
     before = study.json("humans") if study.has("humans.parquet", "humans.json") else None
