@@ -170,6 +170,18 @@ def add_tasks(run, margins, bias=0.0):
     run.write_json("tasks", {task: {"title": f"Can the model do {task}?"} for task in margins})
 
 
+def add_profile(run):
+    """The top head is an induction head, and no other head attends anywhere."""
+    heads = run.table("heads")[["head", "trs"]]
+    top = heads["head"] == run.top_head
+    scores = {"duplicate_token": 0.02 * top, "induction": 0.6 * top, "previous_token": 0.0, "retrieval": 0.05 * top}
+    run.write_table("profile", heads.assign(**scores))
+    lags = pd.DataFrame(product(heads["head"], ["repeated", "quoted"], LAGS), columns=["head", "stimulus", "lag"])
+    attention = (lags["head"] == run.top_head) * lags["lag"].map({0: 0.02, 1: 0.6}).fillna(0)
+    run.write_table("profile_lags", lags.assign(attention=attention, low=0.9 * attention, high=1.1 * attention))
+    run.write_table("profile_facts", heads[["head"]].assign(fact=0, depth=0.5, tokens=20, hits=1 * top))
+
+
 def add_people(run, starts, bins, participants=97, each=10):
     """They are right 55% of the time, and the model 80%."""
     rng = np.random.default_rng(3)
@@ -222,6 +234,7 @@ def whole_study(path, top=TOP, swept=12, pairs=120, segments=20, **described):
     """Every step has run."""
     run = add_heads(new_run(path, **described), top, segments=segments)
     add_attention(run, as_people, flat)
+    add_profile(run)
     for seed, (variant, trs) in enumerate({"no_rope": 0.5, "random_init": 0.01}.items(), 1):
         summary_of(
             add_heads(new_run(path / variant.replace("_", "-"), **described, **{variant: True}), top, trs, seed=seed)
