@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from reinstate._api.localize import Localization, localize
     from reinstate._api.memory import Memory
     from reinstate._api.model import LanguageModel, load
+    from reinstate._api.reply import Reply
     from reinstate._api.results import Attention, Prompt, Recording
     from reinstate._api.runs import document, score
+    from reinstate._api.steer import steer
     from reinstate._errors import InputError
     from reinstate._figures.chart import Chart
     from reinstate._prompts.question import Example, Passage, Question
@@ -25,8 +27,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Apply", "Attention", "Chart", "Document", "Edit", "Example", "InputError", "LanguageModel", "Localization",
-    "Memory", "Passage", "Patch", "Prompt", "Question", "Recording", "Run", "Scale", "Wording", "Zero", "document",
-    "load", "localize", "pairs", "random_stream", "run_study", "score", "segment_starts", "segments", "worked_examples",
+    "Memory", "Passage", "Patch", "Prompt", "Question", "Recording", "Reply", "Run", "Scale", "Wording", "Zero",
+    "document", "load", "localize", "pairs", "random_stream", "run_study", "score", "segment_starts", "segments",
+    "steer", "worked_examples",
 ]  # fmt: skip
 
 _HOMES = {
@@ -34,8 +37,10 @@ _HOMES = {
     "_api.localize": ("Localization", "localize"),
     "_api.memory": ("Memory",),
     "_api.model": ("LanguageModel", "load"),
+    "_api.reply": ("Reply",),
     "_api.results": ("Attention", "Prompt", "Recording"),
     "_api.runs": ("document", "score"),
+    "_api.steer": ("steer",),
     "_errors": ("InputError",),
     "_figures.chart": ("Chart",),
     "_prompts.question": ("Example", "Passage", "Question"),

@@ -12,9 +12,17 @@ FIT, HELDOUT = reinstate.document("nouns:400"), reinstate.document("story:tram")
 SIZES = {"segments": 12, "segment_words": 12}
 
 
-@pytest.mark.parametrize(
-    "changes", [{}, {"seed": 3, "no_rope": True, "chat": False, "intro": "Read: {document}", "question": "{b} or {a}?"}]
-)
+OTHER_PROMPT = {
+    "chat": False,
+    "intro": "Read: {document}",
+    "question": "{b} or {a}?",
+    "system": "Think.",
+    "shots": 1,
+}
+
+
+@pytest.mark.filterwarnings("ignore:With no chat template")
+@pytest.mark.parametrize("changes", [{}, OTHER_PROMPT | {"seed": 3, "no_rope": True, "segment_words": 8}])
 def test_it_equals_a_run(changes, tiny, make_run, localised):
     run = reinstate.Run(make_run(**changes, steps="localize") if changes else localised)
     settings = run.manifest["settings"]
@@ -22,7 +30,7 @@ def test_it_equals_a_run(changes, tiny, make_run, localised):
         reinstate.LanguageModel(tiny, tokenizer()),
         run.document("nouns"),
         [run.document("tram-shuffled")],
-        **{key: settings[key] for key in ("segments", "segment_words", "seed", "intro", "chat")},
+        **{key: settings[key] for key in ("segments", "segment_words", "seed", "intro", "chat", "system", "shots")},
         wording=reinstate.Wording(settings["question"]),
         rope=not settings["no_rope"],
     )

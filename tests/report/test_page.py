@@ -77,6 +77,7 @@ def test_5120_heads_fit_in_15_megabytes_and_each_can_be_picked(browser, tmp_path
 
 def test_the_panel_gives_every_heads_numbers_as_the_tables_hold_them(browser, study):
     heads = study.table("heads").merge(study.table("sweep"), on="head")
+    heads = heads.merge(study.table("profile").drop(columns="trs"))
     darkest = study.table("attention_map").groupby("head")["mass"].max()
     with visiting(browser, study.path / "report.html") as visit:
         page = visit.page
@@ -88,7 +89,9 @@ def test_the_panel_gives_every_heads_numbers_as_the_tables_hold_them(browser, st
             ]
             removal = [head.delta_accuracy, head.delta_margin] if head.exact else [head.estimated_delta_margin]
             assert shown[:3] == pytest.approx([head.trs, head.tau_enc, head.tau_ret], abs=0.0051)
-            assert shown[3:] == pytest.approx([head.attention_mass, *removal], rel=0.051, abs=1e-8)
+            kinds = [head.duplicate_token, head.induction, head.previous_token, head.retrieval]
+            assert shown[-4:] == pytest.approx(kinds, abs=0.0051)
+            assert shown[3:-4] == pytest.approx([head.attention_mass, *removal], rel=0.051, abs=1e-8)
             assert "change" in page.inner_text("#head-scores")
             if head.head in darkest:
                 held = re.search(r"holds (\S+) of the attention", page.inner_text("#head-caption"))

@@ -19,6 +19,7 @@ from reinstate._notes import note
 from reinstate._progress import progress
 from reinstate._prompts.question import ALL, Passage
 from reinstate._prompts.segments import Shots, disjoint_starts, limits, partners, segments
+from reinstate._prompts.shots import worked_examples
 from reinstate._prompts.sort import Wording, questions_of
 from reinstate._run.folder import Arrays
 from reinstate._seeds import stream
@@ -90,6 +91,7 @@ def localize(
     edits: Edits = (),
     during: Literal["both", "reading", "questions"] = "both",
     wording: Wording | None = None,
+    shots: Index = 0,
     **reading: Any,
 ) -> Localization:
     """Score every head for temporal reinstatement, as a run's step `localize` does, and write nothing.
@@ -107,7 +109,8 @@ def localize(
         during: When the edits act: while "reading" each document, in the "questions", or "both". An edit whose `at`
             names spans of the question, such as "a", acts only there.
         wording: The question that shows two segments again.
-        reading: Further keywords for `LanguageModel.read`, such as `intro`, `chat`, `rope` and `max_tokens`.
+        shots: How many worked examples follow each document. They are drawn from it, and overlap no segment.
+        reading: Further keywords for `LanguageModel.read`, such as `intro`, `system`, `chat` and `rope`.
 
     Example:
         lm = reinstate.load("planted")
@@ -124,9 +127,10 @@ def localize(
     with progress("Localising", len(documents), "documents") as advance:
 
         def represent(document: Document) -> Arrays:
-            memory = lm.read(document, in_reading, **reading)
+            examples = worked_examples(document, shots, segment_words, seed, wording)
+            memory = lm.read(document, in_reading, shots=examples, **reading)
             read = memory.document or document  # after any cut
-            trials = trials_of_segments(read, draw_segments(read, wanted, segment_words, seed), seed)
+            trials = trials_of_segments(read, draw_segments(read, wanted, segment_words, seed, examples), seed)
             recorded = record_trials(memory, trials, wording or Wording(), present, in_questions)
             advance(1)
             return by_segment(recorded, trials)

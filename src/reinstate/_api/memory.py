@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from reinstate._api.edits import Edits, as_directions, as_list, in_question, spans_of, unit_length
 from reinstate._api.reading import Continuations, Heads, Questions, Reading, recorder_of
+from reinstate._api.reply import Reply
 from reinstate._api.results import Attention, Prompt, Recording
 from reinstate._arguments import Index, checked
 from reinstate._engine.engine import require_finite
@@ -35,6 +36,7 @@ class Memory:
 
     Attributes:
         recorded: For each site that `read` was told to record, its means over the passages, [passages, width].
+        wording: How `judge` asks, unless it is given another. After `Run.read` it is the run's.
 
     Example:
         memory = lm.read(text, record="L1.resid", passages=passages)
@@ -42,7 +44,7 @@ class Memory:
     """
 
     def __init__(self, reading: Reading, recorded: dict[str, Tensor] | None = None) -> None:
-        self._reading, self.recorded = reading, recorded or {}
+        self._reading, self.recorded, self.wording = reading, recorded or {}, Wording()
 
     @property
     def document(self) -> Document | None:
@@ -66,10 +68,9 @@ class Memory:
             print(lm.tokenizer.decode(prompt.input_ids[slice(*prompt.spans["quote"])]))
         """
         reading = self._reading
-        encoded = (
-            reading.after_thinking(question)[0] if reading.prefix.prompter.think else reading.prefix.encode(question)
-        )
-        return Prompt(reading.prefix.ids + encoded.ids, encoded.labels, encoded.spans, encoded.sources)
+        encoded = reading.after_thinking(question)[0] if reading.prefix.prompter.think else reading.tokenised(question)
+        shared = reading.prefix.ids
+        return Prompt(shared + encoded.ids, encoded.labels, encoded.spans, encoded.sources, len(shared))
 
     @checked
     def ask(self, questions: Questions, edits: Edits = ()) -> pd.DataFrame:
@@ -120,7 +121,7 @@ class Memory:
             print(reinstate.score(memory.judge(pairs)))
         """
         trials = trials_of(pairs)
-        answers = self.ask(questions_of(trials, self.document, wording or Wording()), edits).to_numpy()
+        answers = self.ask(questions_of(trials, self.document, wording or self.wording), edits).to_numpy()
         return trials.assign(logp_a=answers[:, 0], logp_b=answers[:, 1])
 
     @checked
@@ -299,14 +300,24 @@ class Memory:
             replies = memory.generate(["Who came?", "Who left?"], reinstate.Zero("L1.attn"), max_new_tokens=3)
         """
         reading = self._reading
-        asked = [Question(escaped(each)) if isinstance(each, str) else each for each in as_list(question)]
-        encoded = reading.after_thinking(asked, edits, more=max_new_tokens)
-        [hooks] = reading.hooks([edits], asked, encoded, more=max_new_tokens)
-        with progress("Generating", len(encoded) * max_new_tokens, "tokens") as advance:
-            sequences, stops = [each.ids for each in encoded], reading.stop_tokens()
-            generated = reading.engine.generate(reading.cache, sequences, hooks, max_new_tokens, stops, advance)
+        generated = self._generate(list(map(_as_question, as_list(question))), edits, max_new_tokens)[1]
         replies = [reading.prefix.prompter.encoder.tokenizer.decode(ids, skip_special_tokens=True) for ids in generated]
         return replies[0] if isinstance(question, Question | str) else replies
+
+    @checked
+    @torch_defaults()
+    def reply(self, question: Question | str, edits: Edits = (), max_new_tokens: Index = 64) -> Reply:
+        """As `generate` for one question, but it keeps the tokens, so that each can be recorded.
+
+        The reply does not keep the edits. Give them again to record the model that generated it.
+
+        Example:
+            reply = memory.reply("Who came?", max_new_tokens=3)
+            [attention] = memory.attention(reply, "L1H1", reply.spans)  # a row for each of reply.pieces
+        """
+        asked = _as_question(question)
+        [encoded], [ids] = self._generate([asked], edits, max_new_tokens)
+        return Reply(asked, self._reading.prefix, encoded, ids)
 
     @checked
     @torch_defaults()
@@ -320,6 +331,16 @@ class Memory:
         reading = self._reading
         thoughts = reading.thoughts(as_list(questions), reading.encode(questions), edits)
         return reading.prefix.prompter.encoder.tokenizer.batch_decode(thoughts)
+
+    def _generate(
+        self, asked: list[Question], edits: Edits, limit: int
+    ) -> tuple[list[EncodedQuestion], list[list[int]]]:
+        reading = self._reading
+        encoded = reading.after_thinking(asked, edits, more=limit)
+        [hooks] = reading.hooks([edits], asked, encoded, more=limit)
+        with progress("Generating", len(encoded) * limit, "tokens") as advance:
+            sequences, stops = [each.ids for each in encoded], reading.stop_tokens()
+            return encoded, reading.engine.generate(reading.cache, sequences, hooks, limit, stops, advance)
 
     def _observe(
         self,
@@ -336,6 +357,10 @@ class Memory:
         sequences = [question.ids[:stop] for question, stop in zip(encoded, stops, strict=True)]
         with progress("Recording", len(sequences), "questions") as advance:
             reading.engine.run(reading.cache, sequences, [[*hooks, *recorders]], None, advance)
+
+
+def _as_question(question: Question | str) -> Question:
+    return Question(escaped(question)) if isinstance(question, str) else question
 
 
 def _rows(question: EncodedQuestion, name: str, span: Span, by_token: bool) -> list[tuple[str, Span, Sequence[int]]]:

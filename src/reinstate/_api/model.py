@@ -54,7 +54,7 @@ class LanguageModel:
 
     @torch_defaults()
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        inner = _unwrapped(model)
+        inner = unwrapped(model)
         refuse_unsuitable(type(inner).__name__, inner.config, loaded=True)
         sample = Encoder(tokenizer).encode([_CHECK_TEXT]).ids
         self.model, self.tokenizer = model, tokenizer
@@ -132,17 +132,17 @@ class LanguageModel:
         return Memory(Reading(self._engine, self._check, state, prefix, cache, hooks), recorded)
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     """The transformers model inside torch's parallel and compiled wrappers, and inside peft's."""
     if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
+        return unwrapped(model.module)
     if isinstance(model, torch.nn.Module):
         if "_orig_mod" in model._modules:
-            return _unwrapped(model._orig_mod)
+            return unwrapped(model._orig_mod)
         for config in getattr(model, "peft_config", {}).values():
             adapters.refuse_unsuitable(type(model).__name__, config.to_dict())
         if hasattr(type(model), "get_base_model"):
-            return _unwrapped(model.get_base_model())  # type: ignore[operator]
+            return unwrapped(model.get_base_model())  # type: ignore[operator]
         if hasattr(model, "config") and hasattr(model, "get_output_embeddings"):
             return model
     raise InputError(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from reinstate._api.edits import Edits, Patch, Values, Where, as_list, hooks_of, in_document, in_question
+from reinstate._api.reply import Reply
 from reinstate._engine.changes import ModelState
 from reinstate._engine.engine import Engine
 from reinstate._engine.passes import Hook, SiteHook, Span
@@ -35,9 +36,12 @@ class Reading:
     cache: PrefixCache
     read_with: Sequence[Hook] = ()  # the edits that acted on the document
 
+    def tokenised(self, question: Question) -> EncodedQuestion:
+        return question._after(self.prefix) if isinstance(question, Reply) else self.prefix.encode(question)
+
     def encode(self, questions: Questions, more: int = 0) -> list[EncodedQuestion]:
         """Tokenises questions that are about to run, and checks the model for them and for `more` tokens."""
-        encoded = [self.prefix.encode(question) for question in as_list(questions)]
+        encoded = list(map(self.tokenised, as_list(questions)))
         if not encoded:
             raise InputError("There is nothing to ask. Give a reinstate.Question, or a list of at least one.")
         longest = self.cache.length + max(len(question.ids) for question in encoded) + self.prefix.prompter.think + more
@@ -53,8 +57,11 @@ class Reading:
     ) -> list[EncodedQuestion]:
         """As `encode`, with the model's thought in each question, if it thinks and that can affect these spans."""
         encoded, thinking = self.encode(questions, more), self.prefix.prompter.thinking
-        if thinking is None or not any(question.follows_thought(as_list(spans)) for question in encoded):
+        unthought = [question for question in encoded if question.gap]  # a Reply holds its thought already
+        if thinking is None or not any(question.follows_thought(as_list(spans)) for question in unthought):
             return encoded
+        if len(unthought) < len(encoded):
+            raise InputError("In a memory that thinks, a Reply cannot share a call with questions. Give it its own.")
         return [
             question.with_thought(thought, self.cache.length, thinking.needs_gap(thought))
             for question, thought in zip(encoded, self.thoughts(as_list(questions), encoded, edits), strict=True)

@@ -129,6 +129,7 @@ class Prompt:
         label_ids: Each label's tokens.
         spans: Each field's tokens in the question.
         sources: For the fields that are passages, their tokens in the document.
+        start: The question's first token, which is where edits at "all" begin.
 
     Example:
         prompt = memory.prompt(questions[0])
@@ -139,6 +140,7 @@ class Prompt:
     label_ids: list[list[int]]
     spans: dict[str, tuple[int, int]]
     sources: dict[str, tuple[int, int]]
+    start: int = 0
 
     def __repr__(self) -> str:
         return f"Prompt({len(self.input_ids):,} tokens, spans={self.spans}, sources={self.sources})"

@@ -23,6 +23,7 @@ RESTARTS = "transformers cannot continue its recurrent (Mamba-1) layers by more 
 class ModelLayout:
     shapes: list[LayerShape]  # one for each decoder layer
     layers: list[nn.Module] | None  # the decoder layers, if they could be told apart
+    attentions: dict[int, nn.Module]  # by layer: the module that calls the attention function
     input_device: torch.device
     needs_eager: bool  # it has soft caps or sinks, which transformers' fused attention leaves out
     recurrent: bool  # it has recurrent or convolution layers
@@ -90,7 +91,7 @@ def examine(model: Any, without_weights: bool = False) -> ModelLayout:
     first = next(iter(watcher.shapes.values()))
     shapes = [watcher.shapes.get(layer) or LayerShape(first.device, first.dtype) for layer in range(len(counts))]
     layers = _decoder_layers(model, len(counts), watcher.modules)
-    return ModelLayout(shapes, layers, device, watcher.needs_eager, recurrent=cache.nbytes > 0)
+    return ModelLayout(shapes, layers, watcher.modules, device, watcher.needs_eager, recurrent=cache.nbytes > 0)
 
 
 def _forgets_its_state(model: Any, tokens: Tensor, cache: RecurrentCache) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+import reinstate
 from reinstate._arguments import checked
 from reinstate._errors import InputError
 from reinstate._experiments import STEPS
@@ -20,8 +21,10 @@ from reinstate._report.overview import summary_figure
 from reinstate._report.page import render
 from reinstate._report.single import facts, sections
 from reinstate._run.folder import RunFolder
-from reinstate._run.settings import plain
+from reinstate._run.settings import plain, resolve
 from reinstate._text import Document
+
+_WHERE, _PROMPT = ("model", "device", "gpu_memory", "trust_remote_code"), ("system", "shots", "think")
 
 
 @checked
@@ -131,6 +134,34 @@ class Run:
             opening = run.document().passage(0, 10)
         """
         return self._folder.stored_document(name) if name else self._folder.only("test")
+
+    @checked
+    def read(self, document: Document | str | None = None, **settings: Any) -> "reinstate.Memory":
+        """Load the run's model, and read a text with the run's prompt, just as the run did.
+
+        The memory's `judge` asks in the run's wording, so on the run's pairs it gives the run's trials.
+
+        Args:
+            document: One of the names in `manifest["documents"]`, or any other `Document`, which is read whole. By
+                default, the test document.
+            settings: `device`, `gpu_memory` and `trust_remote_code`; `model`, if the model's folder has moved; and
+                `system`, `shots` or `think`, to depart from the run's.
+
+        Example:
+            again = run.read()
+            print(reinstate.score(again.judge(reinstate.pairs(again.document, 10, segment_words=12))))
+        """
+        from reinstate._runner.identity import spec_of  # these import torch
+        from reinstate._runner.plan import read_as_run
+
+        if unknown := sorted(settings.keys() - {*_WHERE, *_PROMPT}):
+            raise InputError(f"Run.read has no setting {unknown[0]!r}. Choose among {', '.join(_WHERE + _PROMPT)}.")
+        folder, given = self._folder, resolve(settings)[0]
+        if isinstance(document, str) and document not in (names := folder.manifest.documents):
+            raise InputError(f"{self.path} has no document {document!r}. Give a Document or one of {[*names][:12]}.")
+        text = folder.document(document) if isinstance(document, str) else document or folder.only("test")
+        changes = {name: getattr(given, name) for name in _PROMPT if name in settings}
+        return read_as_run(folder, spec_of(folder, settings), settings, text, **changes)
 
     @checked
     def direction(self, head: str, phase: Literal["retrieval", "encoding"] = "retrieval") -> np.ndarray:
