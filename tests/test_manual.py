@@ -6,9 +6,11 @@ import shlex
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 import typer
 from command import succeed
+from pages import follow
 
 import reinstate
 from reinstate._cli import app
@@ -19,12 +21,16 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    return [text for kind, text in manual.blocks(page.read_text("utf-8")) if kind == language]
 
 
 def commands(page):
     lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
     return [words[1:] for words in lines if words and words[0].endswith("reinstate")]
+
+
+# The walk-through is followed in train/test_learned.py, and the reference's examples run in test_reference.py.
+GUIDES = [page for page in PAGES[1:] if blocks(page, "python") and page.stem not in ("walkthrough", "reference")]
 
 
 @pytest.fixture(autouse=True)
@@ -39,13 +45,14 @@ def test_the_readmes_example_edits_a_head_that_matters():
     assert reinstate.score(names["after"], baseline=names["before"]).loc["accuracy", "high"] < 0
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_snippets_run(page, monkeypatch, planted):
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_python_snippets_run_and_print_what_is_shown(page, monkeypatch, planted):
     monkeypatch.setattr(reinstate, "load", lambda *_, **__: planted, raising=False)
-    names = {}
-    for block in blocks(page, "python"):
-        exec(block, names)
-    assert len(names) > 2
+    assert follow(page)
+
+
+def test_the_notebook_is_the_walk_through():
+    assert (manual.DOCS / "walkthrough.ipynb").read_text("utf-8") == manual.notebook(), "Run python scripts/manual.py"
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)

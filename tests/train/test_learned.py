@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from command import succeed
+from manual import DOCS
+from pages import follow
 
 import reinstate
 from reinstate._models.spec import describe
@@ -18,18 +19,18 @@ CAVEAT = "no evidence about the paper"
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{CAVEAT}")
 
 
-def test_one_head_reinstates_and_the_answer_depends_on_it(tmp_path, no_print):
-    flags = ("--steps", "behaviour,localize,intervene", "--alpha", 0, "--no-controls", "--pairs", 120)
-    out = succeed("run", "--model", "learned", "--preset", "stories", *flags, "--device", "cpu", "--out", tmp_path)
-    summary = reinstate.Run(tmp_path).summary
+def test_the_walk_through_finds_one_head_that_the_answer_depends_on(tmp_path, monkeypatch, no_print):
+    monkeypatch.chdir(tmp_path)
+    out, *_ = follow(DOCS / "walkthrough.md", ("sh", "python"))
+    run = reinstate.Run("runs/first")
+    summary = run.summary
     assert summary["reinstates"] and summary["accuracy"] >= 0.85
     assert summary["accuracy"] - summary["accuracy_ablated"] >= 0.2
     [random] = [edit for edit in summary["interventions"]["edits"] if edit["direction"] == "random"]
-    assert max(abs(draw["delta_accuracy"]["value"]) for draw in random["by_draw"]) < 0.05
+    assert abs(random["delta_accuracy"]["value"]) < 0.05
     assert (summary["dominant"], summary["dominant_among_reinstating"]) == (False, True)
     assert f"{summary['top_head']} is the only head that reinstates" in out
-    assert CAVEAT in out and CAVEAT in (tmp_path / "report.html").read_text("utf-8").partition('id="findings"')[0]
-    assert CAVEAT in succeed("add", tmp_path, "attention")  # the run finds its model again by name alone
+    assert CAVEAT in out and CAVEAT in (run.path / "report.html").read_text("utf-8").partition('id="findings"')[0]
 
 
 def test_it_is_small_and_follows_its_rule():

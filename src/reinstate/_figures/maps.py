@@ -48,13 +48,20 @@ def with_standing(heads: pd.DataFrame) -> pd.DataFrame:
     return ranked.sort_values(["rank", "trs"], kind="stable").drop(columns="rank")
 
 
-def head_points(rows: pd.DataFrame, x: Spec, y: Spec, named: str | None, looks: Looks = STANDINGS) -> list[Spec]:
-    """A point for each head, larger for the few that matter most, and one head's name."""
+def head_points(
+    rows: pd.DataFrame, x: Spec, y: Spec, named: str | None, looks: Looks = STANDINGS, *, above: bool = False
+) -> list[Spec]:
+    """A point for each head, larger for the few that matter most, and one head's name.
+
+    The name stands to the right, where the top head has no neighbours to hide; or `above`, if there is no room.
+    """
     size = 46 if len(rows) < 100 else 28 if len(rows) < 1100 else 18
     drawn = charts.points(charts.visible(rows, x, y), x, y, looks, size=size, fillOpacity=0.85)
     one = rows[rows["head"] == named]
     large = rows[(rows["head"] == named) | (rows["series"] == "Reinstates")].tail(40)
-    return [drawn, charts.points(large, x, y, looks, size=80), *charts.labels(one, x, y, "head", fontWeight="bold")]
+    place = {} if above else {"align": "left", "dx": 7, "dy": 0}
+    name = charts.labels(one, x, y, "head", fontWeight="bold", **place)
+    return [drawn, charts.points(large, x, y, looks, size=80), *name]
 
 
 def tau_axis(field: str, title: str, values: pd.DataFrame) -> Spec:

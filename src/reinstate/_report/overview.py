@@ -53,7 +53,7 @@ def _heads(run: RunFolder) -> Panel | None:
     data = run.table("heads")[["head", "trs", "attention_mass", "significant", "reinstates"]]
     rows, top = maps.with_standing(data.assign(tip=data["head"])), info.top
     x, y = charts.quantity("trs", "TRS", tickCount=4), charts.quantity("attention_mass", "Attention on the source")
-    marks = maps.head_points(rows, x, y, top.head, _LOOKS)
+    marks = maps.head_points(rows, x, y, top.head, _LOOKS, above=True)
     standing = "reinstates" if top.reinstates else "does not reinstate" if top.significant else "is not significant"
     caption = (
         "Every head is placed by its temporal reinstatement score (TRS), which says how well it carries order, and by "

@@ -132,7 +132,7 @@ def _reading(result: Lag, effect: str, near: Estimate, at_2: Estimate, beyond_co
     if not near.above():
         if near.below(next(point.value for point in result.mass.top.by_lag if point.lag == 0) / 1000):
             return "no", f"Any such effect in {head} is under a thousandth of its attention to the source.", ""
-        return "unclear", f"{head} shows no clear effect of this kind.", ""
+        return "unclear", f"It is not clear that {effect}.", ""
     text, controls = f" At lag 2 it is {precise(at_2)}", count(len(result.control_heads), "control head")
     if not at_2.above():
         answer = f"{effect}, but perhaps only because it attends a token or two beside its match."
