@@ -188,9 +188,9 @@ def test_a_held_out_text_cannot_be_the_test_text(disguise, tmp_path):
     assert "same text" in refusal("run", *SMALL, "--text", tmp_path / "copy.txt", "--dry-run")
 
 
-@pytest.mark.parametrize("flags", [("--text", "a", "--text", "b"), ("--fit=a", "--fit", "b")])
+@pytest.mark.parametrize("flags", [("trace", "run", "--text", "a", "--text", "b"), ("run", "--fit=a", "--fit", "b")])
 def test_a_second_text_is_not_ignored(flags):
-    assert "more than once" in refusal("run", *flags)
+    assert "more than once" in refusal(*flags)
 
 
 def test_a_comparison_leaves_a_runs_own_report(folder, monkeypatch, no_print):

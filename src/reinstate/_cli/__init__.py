@@ -15,7 +15,7 @@ from reinstate._cli.output import INVOCATION
 from reinstate._errors import InputError
 from reinstate._progress import tell
 
-_ONE_TEXT = ("--text", "--fit", "--booksort")
+_ONE_TEXT = ("--fit", "--booksort")
 
 app = typer.Typer(
     help="Can a language model tell which of two passages came first, and which attention head recovers that?",
@@ -57,5 +57,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _refuse_a_second_text() -> None:
     """A flag that is given twice takes its last value. For a text, that would look as if both had been used."""
     flags = [word.partition("=")[0] for word in INVOCATION]
-    if repeated := [flag for flag in _ONE_TEXT if flags.count(flag) > 1]:
+    starts_a_run = INVOCATION[:1] in ([command.__name__] for command in studies.COMMANDS)
+    if repeated := [flag for flag in (*_ONE_TEXT, *(() if starts_a_run else ["--text"])) if flags.count(flag) > 1]:
         raise InputError(f"{repeated[0]} is given more than once, and takes one text. Run the command once for each.")

@@ -127,7 +127,7 @@ def fetch(given: Given, study_file: StudyFile = None) -> None:
     from reinstate._text import fetch_source
 
     spec = describe(settings.model, resources.trust_remote_code)
-    for source in (settings.fit, *settings.heldout, settings.text):
+    for source in (settings.fit, *settings.heldout, *settings.texts):
         if source and (path := fetch_source(source)):
             print(f"{source}: {path}")
     print(f"{settings.model}: {spec.fetch() or 'built in code'}")
@@ -185,7 +185,8 @@ def _refuse_quickly(given: Given) -> None:
 
     settings = resolve(given)[0]
     checked_steps(settings.steps, STUDY_STEPS)
-    for source in (settings.text, settings.fit, *settings.heldout):
+    files = [source for source in settings.texts if not Path(source).expanduser().is_dir()]
+    for source in (*files, settings.fit, *settings.heldout):
         if source and source != "nouns" and not is_builtin(source) and not Path(source).expanduser().is_file():
             read_document(source)
 

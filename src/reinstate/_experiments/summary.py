@@ -24,6 +24,9 @@ def findings(run: RunFolder) -> list[Finding]:
     for results in modules("results"):
         first = next(name for name, step in STEPS.items() if step.package == results.__package__)
         found += [finding._replace(step=finding.step or first) for finding in results.findings(run)]
+    for number, finding in enumerate(found):
+        if finding.verdict != "not_run" and (caveat := STEPS[finding.step].caveat(run.manifest)):
+            found[number] = finding._replace(evidence=f"{finding.evidence} {caveat}".lstrip())
     further = [finding for finding in found if not finding.heading and finding.verdict != "not_run"]
     return [finding for finding in found if finding.heading] + further
 

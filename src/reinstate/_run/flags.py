@@ -25,7 +25,7 @@ MovedModel = Annotated[
 RESOURCES = tuple(Resources.model_fields)
 
 _FIELDS = Settings.model_fields | Resources.model_fields
-_REPEATED = {"heldout": ("--heldout", str), "alphas": ("--alpha", float)}
+_REPEATED = {"text": ("--text", str), "heldout": ("--heldout", str), "alphas": ("--alpha", float)}
 
 
 def with_settings(*names: str) -> Callable[[Command], Command]:

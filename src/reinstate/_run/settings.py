@@ -41,7 +41,9 @@ class Settings(BaseModel):
         ("gutenberg:72869", "gutenberg:72972", "gutenberg:73042", "gutenberg:72600", "hansard:2020-12-17b"),
         description="A document that directions are tested on.",
     )
-    text: str | None = Field("gutenberg:69087", description="The test document, whose passages the model orders.")
+    text: str | tuple[str, ...] | None = Field(
+        "gutenberg:69087", description="The test document, whose passages the model orders, or a folder of them."
+    )
     booksort: str | None = Field(None, description="A folder of Book-SORT's CSV files, in place of a text.")
     encoding: str | None = Field(None, description="The encoding of your files, if it is in doubt.")
     keep_layout: bool = Field(False, description="Keep your files' line breaks and indentation, as for code or verse.")
@@ -78,6 +80,18 @@ class Settings(BaseModel):
         if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
             return names
         return [name.replace("-", "_") for name in names]
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple) and not all(isinstance(each, str) for each in given):
+            raise ValueError("each text should be a path or a built-in name")
+        return next(iter(given), None) if isinstance(given, list | tuple) and len(given) < 2 else given
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The test texts as they were given; some may be folders."""
+        return (self.text,) if isinstance(self.text, str) else self.text or ()
 
     @property
     def variant(self) -> str | None:

@@ -29,6 +29,7 @@ class Step:
     inputs: tuple[str, ...] = ()  # settings that each command may give anew; all others are fixed for the run
     extends: bool = False  # it is called even if it has run, since a command may ask for more
     follows: tuple[str, ...] = ()  # it runs along with any of these steps, once all of them have run
+    pools: bool = False  # it uses all of several test texts; otherwise the first, and the run says so
     reloads: bool = False  # it changes the model, so it comes after all other steps
     skip: Callable[[Manifest], str | None] = lambda _: None  # why it does not apply to a run, if it does not
     in_study: bool = True  # the setting `steps` can name it, and `all` includes it
@@ -38,6 +39,12 @@ class Step:
     @property
     def owns(self) -> tuple[str, ...]:
         return (*self.files, *self.also_writes)
+
+    def caveat(self, manifest: Manifest) -> str:
+        """Which of several test texts it uses, if not all."""
+        if self.pools or "test" not in self.reads or len(texts := manifest.names("test")) < 2:
+            return ""
+        return f"Of the {len(texts):,} test texts, the step {self.name} uses only the first, {texts[0]}."
 
     def is_done(self, run: "RunFolder") -> bool:
         return run.has(*self.files) and self.has_run(run)

@@ -82,11 +82,13 @@ def _work(plan: Plan, steps: list[Step]) -> Iterator[str]:
     passes, first = sum(step.passes(manifest) for step in steps), next(iter(manifest.documents.values()))
     question = len(PromptPrefix(stimuli.prompter, None).encode(stimuli.wording("x", "x")).ids)
     question += round(2 * manifest.settings.segment_words * first.tokens / first.words)
-    # Steps share the reading of a document, unless they change the model.
+    # Steps share the reading of a document, unless they change the model or go through several test texts.
+    tests = manifest.names("test", "shuffled") if manifest.names("test")[1:] else []
     readings = {
-        (name, step.reloads and step.name, number)
+        (name, (step.reloads or name in tests) and step.name, number)
         for step in steps
         for name in manifest.names(*step.reads)
+        if step.pools or name not in tests[1:]
         for number in range(step.readings)
     }
     lengths = [manifest.documents[name].tokens for name, *_ in readings]

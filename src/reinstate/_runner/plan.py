@@ -92,8 +92,9 @@ def starting(planned: Plan, command: str) -> Iterator[Study]:
         for name, document in stimuli.documents.items():
             folder.write_document(name, document)
         # People may have judged passages beyond the cut.
-        if (uncut := stimuli.uncut) and uncut.sha256 == folder.manifest.documents[uncut.name].source_sha256:
-            folder.write_document(f"uncut/{uncut.name}", uncut)
+        for uncut in stimuli.uncut:
+            if uncut.sha256 == folder.manifest.documents[uncut.name].source_sha256:
+                folder.write_document(f"uncut/{uncut.name}", uncut)
         with _working(folder, planned.steps, stimuli.spec, planned.resources, command) as study:
             study.booksort_pairs = stimuli.booksort_pairs
             yield study

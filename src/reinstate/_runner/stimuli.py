@@ -1,7 +1,8 @@
 """Prepares a run's documents and checks them against the model, all before any weight loads."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,6 +14,7 @@ from reinstate._engine.rope import check_one_regime
 from reinstate._errors import InputError
 from reinstate._models.config import can_extend_by_yarn
 from reinstate._models.spec import ModelSpec
+from reinstate._notes import note
 from reinstate._prompts.fitting import cut_at_sentence, cut_to_fit, prompt_tokens
 from reinstate._prompts.prompt import INTRO, Prompter, PromptPrefix
 from reinstate._prompts.question import Example
@@ -27,7 +29,10 @@ from reinstate._runner.job import Source
 from reinstate._seeds import stream
 from reinstate._tables import read_booksort
 from reinstate._text import Document, can_shuffle, load_source
+from reinstate._text.folders import without_folders
+from reinstate._text.search import repeated_fractions
 
+_REPEATED_REFUSED, _REPEATED_NOTED = 0.9, 0.05  # of a test text; chats may well share a long system message
 _USUAL_YARN = 4  # as Qwen2.5's card recommends; we suggest no more
 _UNSHUFFLED = ("nouns:", "hansard:")  # as in the paper; any other text may be a story, whose topics drift with time
 
@@ -46,10 +51,8 @@ def shots_of(settings: Settings, document: Document) -> tuple[Example, ...]:
     return worked_examples(document, settings.shots, settings.segment_words, settings.seed, wording_of(settings))
 
 
-def source_of(settings: Settings, document: Document | None, test: Document | None = None) -> Source:
-    """Without a document the examples are those of `test`, so that the control differs only in lacking the text."""
-    quoted = document or test
-    shots, rope = shots_of(settings, quoted) if quoted else (), not settings.no_rope
+def source_of(settings: Settings, document: Document | None) -> Source:
+    shots, rope = shots_of(settings, document) if document else (), not settings.no_rope
     return Source(document, settings.intro or INTRO, rope, settings.random_init, settings.system, shots, settings.think)
 
 
@@ -101,6 +104,18 @@ def _spelled_out(source: str) -> str:
     return NOUNS if source == "nouns" and not Path(source).exists() else source
 
 
+def _require_independent(texts: Mapping[str, Document]) -> None:
+    sources = list(texts)
+    found = sorted(repeated_fractions(list(texts.values())), key=lambda each: -each[2]) if sources[1:] else []
+    if repeating := [each for each in found if each[2] >= _REPEATED_NOTED]:
+        index, other, fraction = repeating[0]
+        overlap = f"{fraction:.0%} of {sources[index]} also stands in other test texts, most of it in {sources[other]}."
+        if fraction >= _REPEATED_REFUSED:
+            raise InputError(f"{overlap} It would count twice; leave one of the two out.")
+        more = f" So does a smaller part of {len(repeating) - 1:,} more." if repeating[1:] else ""
+        note(f"{overlap}{more} The pooled intervals take texts as independent, and may be too narrow.")
+
+
 class Stimuli:
     """`settings` ends up resolved: with the prompt spelled out, and with a number of pairs that fits."""
 
@@ -108,7 +123,7 @@ class Stimuli:
         self.settings, self.spec = settings, spec
         self.documents: dict[str, Document] = {}
         self.entries: dict[str, DocumentEntry] = {}
-        self.uncut: Document | None = None  # the test document, if it was cut
+        self.uncut: list[Document] = []  # the whole of each test text that was cut
         self.booksort_pairs: pd.DataFrame | None = None
         self.wording = wording_of(self.settings)
         self._update(intro=self.settings.intro or INTRO, **vars(self.wording))
@@ -137,7 +152,7 @@ class Stimuli:
             self._add_booksort()
             return
         localises = self.settings.fit is not None or "fit" in roles
-        self._add_test(pairs_were_given, shuffled=localises or "shuffled" in roles)
+        self._add_tests(pairs_were_given, shuffled=localises or "shuffled" in roles)
         if localises:
             self._add_localisation()
 
@@ -150,11 +165,12 @@ class Stimuli:
         roles = {role for step in steps for role in step.reads} - {"excerpt"}
         if settings.text is None or settings.booksort is not None or not all(map(run.manifest.names, roles)):
             return False
-        sources = [settings.text, *map(_spelled_out, (settings.fit, *settings.heldout) if settings.fit else ())]
+        others = map(_spelled_out, (settings.fit, *settings.heldout) if settings.fit else ())
+        wholes = [*self._test_texts.values(), *map(self._whole, others)]
         made_from = [entry.source_sha256 for entry in entries.values() if entry.role != "shuffled"]
         cut = [name for name in run.manifest.names("test") if entries[name].sha256 != entries[name].source_sha256]
         has_uncut = run.has(*(f"documents/uncut/{name}.txt" for name in cut))
-        if not has_uncut or made_from != [self._whole(source).sha256 for source in sources]:
+        if not has_uncut or made_from != [whole.sha256 for whole in wholes]:
             return False
         try:
             self.documents, self.entries = {name: run.document(name) for name in entries}, dict(entries)
@@ -176,27 +192,51 @@ class Stimuli:
                 self._reductions.append(f"{document.name} has room for {room} of the {settings.segments} segments.")
             self._add(document, "heldout" if number else "fit", whole)
 
-    def _add_test(self, pairs_were_given: bool, shuffled: bool) -> None:
+    @cached_property
+    def _test_texts(self) -> dict[str, Document]:
+        """The whole of each distinct text, by its source."""
+        found: dict[str, tuple[str, Document]] = {}
+        for source in without_folders(self.settings.texts):
+            if (whole := self._whole(source)).sha256 in found:
+                note(f"{source} is the same text as {found[whole.sha256][0]}, which is used once.")
+            found.setdefault(whole.sha256, (source, whole))
+        return dict(found.values())
+
+    def _add_tests(self, pairs_were_given: bool, shuffled: bool) -> None:
         """Without `shuffled`, a text that cannot be shuffled or has too few pairs after it is no fault."""
-        if self.settings.text is None or self.settings.pairs is None:
+        if self.settings.text is None or (wanted := self.settings.pairs) is None:
             raise InputError("There is nothing to order. Give --text and a number of --pairs.")
+        wholes = {}
+        for source, whole in self._test_texts.items():
+            wholes[source] = self._named_anew(whole, wholes.values())
+            if wholes[source].name != whole.name:
+                note(f"{source} is called {wholes[source].name}, since another test text has its name.")
         # The same cut, whether or not the shuffled text is asked.
-        whole, document = self._load(self.settings.text, shuffle=True)
-        self.uncut = whole if len(document) < len(whole) else None
-        versions: dict[Role, Document] = {"test": document}
-        if shuffled or (self._can_shuffle(document) and self._fits(self._shuffled(document))):
-            versions["shuffled"] = self._shuffled(document)
-        checked = {each: shots_of(self.settings, each) for each in (versions.values() if shuffled else [document])}
-        room = min(most_pairs(version, self.settings.segment_words, shots) for version, shots in checked.items())
-        if not pairs_were_given and 0 < room < self.settings.pairs:
-            self._reductions.append(f"{document.name} has room for {room} of the {self.settings.pairs} pairs.")
-            self._update(pairs=room)
+        self._read = {source: self._cut(whole, shuffle=True) for source, whole in wholes.items()}
+        _require_independent(self._read)
+        cuts, counts = self._read.values(), {}
+        all_shuffle = shuffled or all(self._can_shuffle(each) and self._fits(self._shuffled(each)) for each in cuts)
+        for whole, document in zip(wholes.values(), cuts, strict=True):
+            checked = [document, self._shuffled(document)] if shuffled else [document]
+            counts[whole.name] = self._room(checked, wanted, pairs_were_given)
+        self._update(pairs=max(counts.values()))
+        for whole, document in zip(wholes.values(), cuts, strict=True):
+            self.uncut += [whole] if len(document) < len(whole) else []
+            fewer = counts[whole.name] if counts[whole.name] != self.settings.pairs else None
+            self._add(document, "test", whole, fewer)
+            if all_shuffle:
+                self._add(self._shuffled(document), "shuffled", whole, fewer)
+
+    def _room(self, versions: Sequence[Document], wanted: int, were_given: bool) -> int:
+        """How many pairs a text gets. A number that the user gave is refused if it does not fit."""
+        words, checked = self.settings.segment_words, {each: shots_of(self.settings, each) for each in versions}
+        room = min(most_pairs(version, words, shots) for version, shots in checked.items())
+        if not were_given and 0 < room < wanted:
+            self._reductions.append(f"{versions[0].name} has room for {room} of the {wanted} pairs.")
+            return room
         for version, shots in checked.items():
-            pairs(
-                version, self.settings.pairs, self.settings.segment_words, shots=shots
-            )  # refuses, saying how many fit
-        for role, version in versions.items():
-            self._add(version, role, whole)
+            pairs(version, wanted, words, shots=shots)  # refuses, saying how many fit
+        return wanted
 
     def _add_booksort(self) -> None:
         """Book-SORT's own pairs: all of them, or a sample of `pairs`."""
@@ -223,18 +263,27 @@ class Stimuli:
         return self.prompter.readable(whole)
 
     def _load(self, source: str, shuffle: bool) -> tuple[Document, Document]:
-        """The whole text and its cut. It is shuffled after the cut, so that both versions hold the same words."""
-        settings, whole = self.settings, self._whole(source)
-        taken = {name.lower().removesuffix("-shuffled") for name in self.documents}
+        """The whole text and its cut."""
+        whole = self._named_anew(self._whole(source), self.documents.values())
+        document = self._cut(whole, shuffle)
+        require_distinct(source, document, self._read.items())
+        self._read[source] = document
+        return whole, document
+
+    @staticmethod
+    def _named_anew(whole: Document, others: Iterable[Document]) -> Document:
+        taken = {other.name.lower().removesuffix("-shuffled") for other in others}
         names = (whole.name if n == 1 else f"{whole.name}-{n}" for n in range(1, len(taken) + 2))
-        whole = whole.renamed(next(name for name in names if name.lower().removesuffix("-shuffled") not in taken))
+        return whole.renamed(next(name for name in names if name.lower().removesuffix("-shuffled") not in taken))
+
+    def _cut(self, whole: Document, shuffle: bool) -> Document:
+        """A text is shuffled after the cut, so that both versions hold the same words."""
+        settings = self.settings
         by_words = cut_at_sentence(whole, settings.max_words) if settings.max_words else whole
         document = self._fit(by_words, settings.max_tokens, shuffle)[0]
         if len(document) < len(whole):
             self._note_cut(whole, document, by_tokens=len(document) < len(by_words))
-        require_distinct(source, document, self._read.items())
-        self._read[source] = document
-        return whole, document
+        return document
 
     def _fit(self, document: Document, max_tokens: int | None = None, shuffle: bool = False) -> tuple[Document, int]:
         def reorderings(cut: Document) -> list[Document]:
@@ -272,7 +321,7 @@ class Stimuli:
             self._shuffles[document] = document.shuffled(self.settings.shuffle_blocks, self.settings.seed)
         return self._shuffles[document]
 
-    def _add(self, document: Document, role: Role, whole: Document) -> None:
+    def _add(self, document: Document, role: Role, whole: Document, fewer_pairs: int | None = None) -> None:
         self.documents[document.name] = document
         self.entries[document.name] = DocumentEntry(
             role=role,
@@ -281,6 +330,7 @@ class Stimuli:
             words=len(document),
             tokens=self._fit(document)[1],
             unit=document.unit,
+            pairs=fewer_pairs,
         )
 
     def _update(self, **changes: Any) -> None:

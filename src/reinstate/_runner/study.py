@@ -94,7 +94,7 @@ class Study(RunFolder):
             self.update_manifest(begun=[*begun, step.name])
         with collecting_notes() as notes:
             getattr(_measure(step), step.name)(self, **arguments)
-        self.note(*notes)
+        self.note(*notes, *filter(None, [step.caveat(self.manifest)]))
 
     def _check(self, outcome: Outcome) -> None:
         self.note(*outcome.notes)

@@ -13,6 +13,7 @@ def _asking(name: str, title: str, condition: str, *reads: Role) -> Step:
         reads,
         files=("trials.parquet",),
         passes=lambda manifest: 2 * manifest.pairs,
+        pools=True,
         has_run=lambda run: condition in set(run.table("trials")["condition"]),
     )
 

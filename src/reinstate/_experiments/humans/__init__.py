@@ -2,4 +2,8 @@
 
 from reinstate._run.steps import Step
 
-STEPS = (Step("humans", "", reads=("test",), files=("humans.parquet", "humans.json"), extends=True, in_study=False),)
+STEPS = (
+    Step(
+        "humans", "", reads=("test",), files=("humans.parquet", "humans.json"), extends=True, pools=True, in_study=False
+    ),
+)

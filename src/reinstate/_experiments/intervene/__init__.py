@@ -48,6 +48,7 @@ _INTACT = Step(
     passes=lambda manifest: _passes(manifest, "intact"),
     inputs=("alphas", "random_directions", "controls"),
     extends=True,
+    pools=True,
 )
 _SHUFFLED = replace(
     _INTACT,

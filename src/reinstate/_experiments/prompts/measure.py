@@ -51,9 +51,8 @@ class HeldOut(Stimuli):
         settings = self.settings
         if not settings.heldout or not settings.pairs:
             raise InputError("Wordings are compared on held-out texts. Give --heldout and a number of --pairs.")
-        if settings.text:  # the model never reads it, but a held-out text that repeats it is refused
-            test = self._whole(settings.text)
-            self._read[settings.text] = test.cut(settings.max_words or len(test))
+        for source, test in self._test_texts.items():  # never read, but a held-out text that repeats one is refused
+            self._read[source] = test.cut(settings.max_words or len(test))
         for source in settings.heldout:
             whole, document = self._load(source, shuffle=False)
             self._add(document, "heldout", whole)

@@ -10,6 +10,7 @@ STEPS = (
         files=("readout.parquet",),
         needs=("localize", "behaviour"),
         passes=lambda manifest: manifest.pairs,  # two trials, which on average stop half way up
+        pools=True,
         has_run=lambda run: not run.has("heads.parquet") or run.top_head in set(run.table("readout")["head"]),
     ),
 )

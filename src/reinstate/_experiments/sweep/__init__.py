@@ -23,6 +23,7 @@ STEPS = (
         passes=_passes,
         inputs=("sweep_pairs",),
         extends=True,
+        pools=True,
         command="reinstate sweep DIR",
     ),
 )
