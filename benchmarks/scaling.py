@@ -4,6 +4,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,9 @@ import pandas as pd
 from analysis import random_document
 
 import reinstate
+from reinstate._models.tokenizer import builtin_tokenizer
+from reinstate._prompts.fitting import cut_to_fit, prompt_tokens
+from reinstate._prompts.prompt import Prompter
 from reinstate._stats.dependence import Dependence
 from reinstate._stats.intervals import share_interval
 from reinstate._stats.localization import localize
@@ -28,6 +32,19 @@ def prose(words):
 def drawing_pairs(scale):
     text, names = prose(100_000 * scale), iter("abcdefgh")  # a new name defeats the cache
     return lambda: reinstate.pairs(reinstate.Document.from_text(text, next(names)), 500 * scale)
+
+
+def preparing(as_chat):
+    """Cuts a text to fit, and its shuffled version too, as planning does."""
+
+    def prepare(scale):
+        text, tokenizer = prose(120_000 * scale), builtin_tokenizer()
+        turns = [{"role": ("user", "assistant")[n % 2], "content": turn} for n, turn in enumerate(text.split(". "))]
+        document = reinstate.Document.from_messages(turns) if as_chat else reinstate.Document.from_text(text, "text")
+        needs = partial(prompt_tokens, wording=reinstate.Wording(), segment_words=10)
+        return lambda: cut_to_fit(document, Prompter(tokenizer), 100_000 * scale, needs, lambda cut: [cut.shuffled()])
+
+    return prepare
 
 
 def reading_judgments(scale):
@@ -71,6 +88,8 @@ def localising(layers, heads, head_dim):
 
 JOBS = {
     "500 pairs in 100,000 words": drawing_pairs,
+    "fitting a text to 100,000 tokens": preparing(as_chat=False),
+    "fitting a chat of 8,000 turns to 100,000 tokens": preparing(as_chat=True),
     "reading 3,000 judgments on 70,000 words": reading_judgments,
     "5,000 repeated captions": reading_captions,
     "interval, 3,000 judgments: more people": intervals(70_000, lambda _: 300, lambda scale: 30 * scale),

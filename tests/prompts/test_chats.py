@@ -88,6 +88,17 @@ def test_what_a_template_refuses_or_drops_is_adapted_and_announced(kind, message
     assert announced in said and said.count("The chat template") == bool(announced)
 
 
+def test_text_that_a_template_moves_behind_a_tools_result_keeps_its_place():
+    moving = (
+        "{% for m in messages if m.role != 'tool' %}<|{{ m.role }}|>{% if m.tool_calls %}look_up gives "
+        "{{ messages | selectattr('role', '==', 'tool') | join(attribute='content') }}{% endif %}{{ m.content }}"
+        "{% endfor %}"
+    )
+    prefix, _, said = prompt_of(templated(moving), [AGENT[1], assistant("Let me see.", tool_calls=[CALL]), RESULT])
+    assert "Let me see.<|assistant|>look_up gives Ice" in templated(moving).decode(prefix.ids)
+    assert "a turn of its own" in said
+
+
 def test_a_template_that_takes_one_message_only_is_refused_with_its_reason():
     single = "{% if messages | length > 1 %}{{ raise_exception('One turn only') }}{% endif %}" + TEMPLATES["plain"]
     with pytest.raises(InputError, match=r"One turn only.*--no-chat"):

@@ -91,8 +91,9 @@ def as_turns(messages: Sequence[Message], render: Render, controls: re.Pattern[s
             continue
         parts = _PLACEHOLDER.split(skeleton)
         markup, order = parts[::2], [int(number) for number in parts[1::2]]
-        if sorted(order) != list(blanks) or order[-1] != len(messages) - 1:
-            cause = cause or "it leaves out or repeats a message"
+        spoken = [number for number in order if messages[number].role != "system"]
+        if sorted(order) != list(blanks) or spoken != sorted(spoken) or order[-1] != len(messages) - 1:
+            cause = cause or "it leaves out, repeats or moves a message"
             continue
         written = Written([], notes)
         markup, changed = _as_shown(messages, order, markup, render) if is_chat else (markup, {})
@@ -218,6 +219,7 @@ def _adaptations(messages: list[Message]) -> Iterator[tuple[list[Message], list[
     """The messages as they are, and then with ever more changes, each time with the notes that announce those."""
     changes: dict[Callable[[list[Message]], list[Message]], str] = {
         _system_as_user: "The chat template takes no system message here, so its text opens the user's next turn.",
+        _calls_apart: "The chat template drops or moves the text beside a tool call, so that gets a turn of its own.",
         _tools_as_text: (
             "The chat template does not take these tool messages, so results are read as the user's turns, and calls "
             "as JSON in the assistant's."
@@ -245,6 +247,14 @@ def _system_as_user(messages: list[Message]) -> list[Message]:
             message = _joined(adapted.pop(), message)
         adapted.append(message)
     return [replace(message, role="user") if message.role == "system" else message for message in adapted]
+
+
+def _calls_apart(messages: list[Message]) -> list[Message]:
+    adapted = []
+    for message in messages:
+        has_both = "tool_calls" in message.details and message.text.strip()
+        adapted += [replace(message, details={}), replace(message, pieces=[])] if has_both else [message]
+    return adapted
 
 
 def _tools_as_text(messages: list[Message]) -> list[Message]:

@@ -67,7 +67,7 @@ def thinking_block(tokenizer: Any, chat: bool) -> tuple[str, str] | None:
     if closing := _closing_tag(prompted):
         return prompted, f"\n{closing}\n\n"
     for tag in _THINKING_TAG.findall(" ".join([tokenizer.get_chat_template(), *tokenizer.get_added_vocab()])):
-        if tag not in prompted and (closing := _closing_tag(tag)):
+        if (closing := _closing_tag(tag)) and closing not in prompted:
             return f"{prompted}{tag}\n", f"\n{closing}\n\n"
     return None
 
@@ -132,7 +132,7 @@ def _render(tokenizer: Any, thinking: bool, as_parts: bool, messages: list[dict[
         messages,
         tokenize=False,
         add_generation_prompt=open_reply,
-        enable_thinking=thinking,
+        **{"enable_thinking": True, "thinking": True} if thinking else {"enable_thinking": False},
         chat_template=_frozen_clock() + tokenizer.get_chat_template(),
     )
 
