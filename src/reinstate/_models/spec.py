@@ -12,6 +12,7 @@ import torch
 from accelerate import init_empty_weights
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers.initialization import meta_device_safe_creation_ops
 
 from reinstate._engine.interface import unsupported
 from reinstate._engine.layout import examine, heads_by_layer, layer_configs
@@ -132,13 +133,14 @@ class ModelSpec:
             ) from error
         return self.config
 
-    def skeleton(self, dtype: torch.dtype) -> Any:
-        """The model with real buffers, so RoPE's frequencies stay fp32, and with weights that take no memory."""
-        return self._build(self.buildable_config, dtype)
+    def skeleton(self, dtype: torch.dtype, buffers: bool = False) -> Any:
+        """The model on the meta device. Real `buffers` are slow to get, since each weight is then made and dropped."""
+        return self._build(self.buildable_config, dtype, buffers)
 
     @torch_defaults()
-    def _build(self, config: Any, dtype: torch.dtype) -> Any:
-        with torch.random.fork_rng(devices=[]), init_empty_weights(include_buffers=False):
+    def _build(self, config: Any, dtype: torch.dtype, buffers: bool = False) -> Any:
+        empty = init_empty_weights(include_buffers=False) if buffers else torch.device("meta")
+        with torch.random.fork_rng(devices=[]), empty, meta_device_safe_creation_ops():
             config = copy.deepcopy(config)  # building a model writes to its config
             model = auto_class(config).from_config(config, dtype=dtype, trust_remote_code=self.trust_remote_code)
         model.tie_weights()

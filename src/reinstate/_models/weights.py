@@ -169,7 +169,7 @@ def random_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | st
 
 def _allocated(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | str) -> Any:
     assert isinstance(device_map, dict)  # a plain device is for quantised weights only
-    model = spec.skeleton(dtype).eval()
+    model = spec.skeleton(dtype, buffers=True).eval()
     for path, module in model.named_modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
             fresh = torch.full_like(parameter, torch.nan, device=_device_of(f"{path}.{name}", device_map))
