@@ -1,6 +1,7 @@
 from collections import Counter
 
 import pytest
+from command import refusal, succeed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -126,3 +127,12 @@ def test_tasks_that_change_the_text_keep_a_chat_a_chat(task):
     ]
     read, items = task.draw(Document.from_messages(said), 6, 10, 0)
     assert len(read.turns) == len(said) and read.messages != said and len(items) == 6
+
+
+def test_the_flag_reaches_the_run_and_is_part_of_its_identity(tmp_path):
+    (file := tmp_path / "steps.py").write_text(CODE)
+    sort = ("sort", "--model", "planted", "--text", file, "--pairs", 4, "--segment-words", 7, "--out", tmp_path / "run")
+    succeed(*sort, "--keep-layout")
+    assert reinstate.Run(tmp_path / "run").document().text == CODE == succeed("text", file, "--keep-layout").rstrip()
+    assert CODE in succeed("prompt", tmp_path / "run", "--trial", 0)
+    assert "keep_layout is True there" in refusal(*sort)

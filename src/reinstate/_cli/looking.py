@@ -12,6 +12,7 @@ from reinstate._run import traces
 from reinstate._run.flags import Folder, Given, Heads, Json, MovedModel, opened, with_model, with_settings
 from reinstate._run.settings import resolve
 
+_READING = ("encoding", "keep_layout")
 _ONE_PROCESS = ("device", "gpu_memory", "trust_remote_code")
 
 
@@ -23,12 +24,17 @@ def report(
     write_report(folders, out)
 
 
-@with_settings("encoding")
+@with_settings(*_READING)
 def text(given: Given, file: Annotated[str, typer.Argument(metavar="FILE", help="A file or a built-in text.")]) -> None:
     """Print a document as the model will read it."""
     from reinstate._text import load_source
 
-    print(load_source(file, encoding=given.get("encoding")).text)
+    document = load_source(file, **given)
+    for message in document.messages:
+        calls = "".join(f" calls {call['function']['name']}" for call in message.get("tool_calls", ()))
+        print(f"[{message['role']}{calls}]\n{message['content']}\n")
+    if not document.turns:
+        print(document.text)
 
 
 @with_settings("trust_remote_code")
@@ -46,7 +52,7 @@ def prompt(
     print(json.dumps(tokens) if as_json else shown)
 
 
-@with_settings("alphas", "max_tokens", "encoding", *_ONE_PROCESS)
+@with_settings("alphas", "max_tokens", *_READING, *_ONE_PROCESS)
 def generate(
     given: Given,
     folder: Folder,
@@ -74,7 +80,7 @@ def generate(
         print(f"\n{', '.join(result['heads'])} at α = {reply['alpha']:g}{same}:\n{reply['text']}")
 
 
-@with_settings("encoding", *_ONE_PROCESS)
+@with_settings(*_READING, *_ONE_PROCESS)
 def trace(
     given: Given,
     folder: Folder,
@@ -100,12 +106,12 @@ def trace(
     from reinstate._text import load_source
     from reinstate._tools.trace.request import Request, check_out, checked_texts, chosen_heads, save
 
-    quotes, ask = checked_texts(quotes or [], ask)
+    document = load_source(text, **{name: given[name] for name in _READING if name in given})
+    quotes, ask = checked_texts(quotes or [], ask, document.layout)
     run = opened(folder)
     heads, notes = chosen_heads(run, heads or [])
     if out is not None:
         check_out(out)
-    document = load_source(text, encoding=given.get("encoding"))
     request = Request(document, quotes, ask, heads, max_tokens, max_new_tokens, notes)
     from reinstate._tools.trace import tracer  # torch takes seconds to load, so the checks come first
 

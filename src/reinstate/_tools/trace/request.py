@@ -17,7 +17,7 @@ from reinstate._report.traces import trace_page
 from reinstate._run.folder import RunFolder
 from reinstate._run.traces import FOLDER, Trace, read_trace
 from reinstate._text import Document
-from reinstate._text.normalise import normalise
+from reinstate._text.normalise import normalise, normalise_lines
 
 MOST_POOLED = 4
 _PAGE_SUFFIXES = (".html", ".htm")
@@ -36,7 +36,7 @@ class Request:
     notes: list[str]
 
 
-def checked_texts(quotes: Sequence[str], question: str | None) -> tuple[list[str], str | None]:
+def checked_texts(quotes: Sequence[str], question: str | None, layout: bool) -> tuple[list[str], str | None]:
     """Quotes are cleaned as documents are, so that one pasted from the file has the file's tokens."""
     if bool(quotes) == (question is not None):
         raise InputError("A trace follows either quotes or an answer. Give --quote, once for each, or else --ask.")
@@ -46,7 +46,8 @@ def checked_texts(quotes: Sequence[str], question: str | None) -> tuple[list[str
             raise InputError(f"{name} holds bytes that are not text in this terminal's encoding. Give it as UTF-8.")
         if not normalise(text):
             raise InputError(f"{name} is empty. Give it some words.")
-    return [normalise(quote) for quote in quotes], question and unicodedata.normalize("NFC", question).strip()
+    cleaned = [normalise_lines(quote).strip() if layout else normalise(quote) for quote in quotes]
+    return cleaned, question and unicodedata.normalize("NFC", question).strip()
 
 
 def chosen_heads(run: RunFolder, named: Sequence[str] = ()) -> tuple[list[str], list[str]]:
