@@ -35,9 +35,10 @@ def per_run(derive: Callable[["RunFolder"], Content]) -> Callable[["RunFolder"],
 
     @functools.wraps(derive)
     def derived(run: "RunFolder") -> Content:
-        if derive not in run._derived:
-            run._derived[derive] = derive(run)
-        return run._derived[derive]
+        known = run._derived  # a write, which may be on another thread, replaces it
+        if derive not in known:
+            known[derive] = derive(run)
+        return known[derive]
 
     return derived
 
@@ -166,7 +167,7 @@ class RunFolder:
         return np.concatenate([part[:, 0, index] for part in self.vectors(document, phase, slice(layer, layer + 1))])
 
     def write(self, file: str, content: bytes) -> None:
-        self._derived.clear()
+        self._derived = {}
         write_atomically(self.path / file, content)
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:

@@ -123,8 +123,11 @@ class Scheduler:
             raise
 
     def forget(self, job: Job, run: RunFolder) -> None:
-        self._unsaved = [chunk for chunk in self._unsaved if chunk[0] is not job]
+        self.stop_saving(job)
         job.forget(run)
+
+    def stop_saving(self, job: Job) -> None:
+        self._unsaved = [chunk for chunk in self._unsaved if chunk[0] is not job]
 
     def _assign(self, open_jobs: list[_OpenJob], running: dict[int, tuple[_OpenJob, Span]]) -> None:
         """A worker stays with the document that it has read, then takes one that nobody has, then helps another."""

@@ -1,7 +1,8 @@
 """A run folder that is open for writing, with the model that fills it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -65,6 +66,19 @@ class Study(RunFolder):
                 yield set_of[job], [results.pop(each) for each in jobs]
                 for each in jobs:
                     self.scheduler.forget(each, self)
+
+    def store_each(self, title: str, jobs: Sequence[Job], store: Callable[[Job, Arrays], None]) -> None:
+        """As `each`, for results of gigabytes: `store` runs on another thread, while the model does the next job."""
+
+        def finish(job: Job, storing: Future[None]) -> None:
+            storing.result()
+            job.forget(self)
+
+        with ThreadPoolExecutor(1) as writer, ExitStack() as previous:
+            for job, arrays in self.scheduler.run(title, jobs, self, self._check) if jobs else ():
+                previous.close()
+                previous.callback(finish, job, writer.submit(store, job, arrays))
+                self.scheduler.stop_saving(job)
 
     @contextmanager
     def all_of(self, title: str, *jobs: Job) -> Iterator[list[Arrays]]:

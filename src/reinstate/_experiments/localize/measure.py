@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from reinstate._api.localize import by_segment, draw_segments, record_trials, trials_of_segments
+from reinstate._run.folder import Arrays
 from reinstate._runner.job import Job
 from reinstate._runner.study import Study
 from reinstate._stats import localization
@@ -30,9 +31,12 @@ def record(study: Study, names: Iterable[str]) -> None:
         for name in names
         if not study.has(f"representations/{name}.safetensors")
     }
-    for job, arrays in study.each(", ".join(["Localising", *study.settings.changes]), list(jobs)):
+
+    def store(job: Job, arrays: Arrays) -> None:
         study.write_tensors(f"representations/{jobs[job]}", by_segment(arrays, job.items))
         arrays.clear()  # gigabytes, at the size of a large model
+
+    study.store_each(", ".join(["Localising", *study.settings.changes]), list(jobs), store)
 
 
 def trials_on(study: Study, name: str) -> pd.DataFrame:
