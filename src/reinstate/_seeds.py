@@ -15,7 +15,7 @@ def stream(seed: int, purpose: str) -> np.random.Generator:
 
 @checked
 def random_stream(seed: Index, purpose: str) -> np.random.Generator:
-    """A numpy generator that depends on the seed and on the name of its `purpose`, and on no other draw.
+    """A numpy generator that depends on the `seed` and on the name of its `purpose`, and on no other draw.
 
     Example:
         print(reinstate.random_stream(0, "my foils").permutation(5))

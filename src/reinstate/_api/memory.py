@@ -21,7 +21,7 @@ from reinstate._engine.patches import torch_defaults
 from reinstate._engine.prefix import padded_shape
 from reinstate._engine.recorders import AttentionProfiles, Head, SpanMeans, mean_values
 from reinstate._errors import InputError
-from reinstate._heads import OUTPUT, Site
+from reinstate._heads import OUTPUT, Site, head_name
 from reinstate._progress import progress
 from reinstate._prompts.prompt import EncodedQuestion
 from reinstate._prompts.question import ALL, Passage, Question, escaped
@@ -48,12 +48,20 @@ class Memory:
 
     @property
     def document(self) -> Document | None:
-        """The text that was read, after any cut."""
+        """The text that was read, after any cut.
+
+        Example:
+            assert len(lm.read(text, max_tokens=200).document) < len(text)
+        """
         return self._reading.prefix.document
 
     @property
     def token_offsets(self) -> np.ndarray:
-        """[document tokens, 2]: each token's [start, end) characters in `document.text`."""
+        """[document tokens, 2]: each token's [start, end) characters in `document.text`.
+
+        Example:
+            first_tokens = [text.text[start:end] for start, end in memory.token_offsets[:5]]
+        """
         return self._reading.prefix.offsets
 
     def __repr__(self) -> str:
@@ -62,6 +70,9 @@ class Memory:
     @checked
     def prompt(self, question: Question) -> Prompt:
         """The tokens of the whole prompt, with its spans. If the memory thinks, they hold its unedited thought.
+
+        Args:
+            question: What follows the document.
 
         Example:
             prompt = memory.prompt(questions[0])
@@ -74,7 +85,14 @@ class Memory:
 
     @checked
     def ask(self, questions: Questions, edits: Edits = ()) -> pd.DataFrame:
-        """A row per question and a column per label: its log probability. The edits act together.
+        """Score each question's labels.
+
+        Args:
+            questions: One `Question`, or several.
+            edits: One edit, or several that act together on the questions' tokens.
+
+        Returns:
+            A row per question and a column per label: its log probability.
 
         Example:
             assert list(memory.ask(questions).columns) == [" early", " late"]
@@ -85,9 +103,16 @@ class Memory:
     @checked
     @torch_defaults()
     def ask_each(self, questions: Questions, variants: Mapping[Hashable, Edits]) -> pd.DataFrame:
-        """As `ask`, once for each named set of edits, indexed by (variant, question).
+        """As `ask`, once for each named set of edits.
 
         This is quicker than a loop, since each variant starts at the lowest layer that it edits.
+
+        Args:
+            questions: One, or several.
+            variants: By a name of your choice, an edit or a list of edits. An empty list asks unedited.
+
+        Returns:
+            The table of `ask`, indexed by (variant, question).
 
         Example:
             table = memory.ask_each(questions, {head: reinstate.Zero(head) for head in lm.heads})
@@ -115,7 +140,15 @@ class Memory:
 
     @checked
     def judge(self, pairs: pd.DataFrame, edits: Edits = (), wording: Wording | None = None) -> pd.DataFrame:
-        """Ask which segment of each pair came first, in both label orders. The rows are those of trials.parquet.
+        """Ask which segment of each pair came first, in both label orders.
+
+        Args:
+            pairs: A table from `reinstate.pairs`.
+            edits: One, or several. By default they act on both segments, whose spans are "a" and "b".
+            wording: How to ask. By default, as the study does.
+
+        Returns:
+            Two trials for each pair, with the columns of trials.parquet. `score` sums them up.
 
         Example:
             print(reinstate.score(memory.judge(pairs)))
@@ -175,10 +208,17 @@ class Memory:
     @checked
     @torch_defaults()
     def values(self, passages: Sequence[Passage], heads: Heads = None) -> Tensor:
-        """[passages, heads, head_dim]: the heads' mean value vectors over passages of the document: R_enc.
+        """The heads' mean value vectors over passages of the document: R_enc.
 
         The name of any other site gives that site's means, padded with zeros to the widest. The document is read
         again for those, as far as their layers; `read(record=...)` takes them in the first pass.
+
+        Args:
+            passages: Passages of this memory's document.
+            heads: Names of heads or of other sites. By default, all heads.
+
+        Returns:
+            [passages, heads, head_dim].
 
         Example:
             assert memory.values(passages, "L1H1").shape == (4, 1, 16)
@@ -237,7 +277,9 @@ class Memory:
         ]
         own = max(len(question.ids) for question in encoded) if own_tokens else 0
         row_ranges = [[span for _, span, _ in each] for each in rows]
-        recorder = AttentionProfiles(reading.heads(heads), row_ranges, (first, last), pooled, own)
+        chosen = reading.heads(heads)
+        head_names = ["pooled"] if pooled else [head_name(*head) for head in chosen]
+        recorder = AttentionProfiles(chosen, row_ranges, (first, last), pooled, own)
         self._observe(questions, encoded, ranges, edits, [recorder])
         found, tokenizer = [], reading.prefix.prompter.encoder.tokenizer
         for weights, each, question in zip(map(require_finite, recorder.profiles), rows, encoded, strict=True):
@@ -245,18 +287,26 @@ class Memory:
             on_document, on_question = weights[..., : last - first], weights[..., last - first :]
             if own_tokens:
                 texts = [tokenizer.decode([token]) for token in question.ids]
-                found.append(Attention(on_document, *labels, on_question[..., : len(texts)], texts))
+                found.append(Attention(on_document, *labels, on_question[..., : len(texts)], texts, head_names))
             else:
-                found.append(Attention(on_document, *labels))
+                found.append(Attention(on_document, *labels, heads=head_names))
         return found
 
     @checked
     @torch_defaults()
     def gradient(self, questions: Questions, directions: Any, at: Spans = None) -> Tensor:
-        """[questions, layers, heads]: the derivative of logp(first label) − logp(second) in every head's `Scale`.
+        """The derivative of logp(first label) − logp(second) in the alpha of every head's `Scale`, at alpha = 1.
 
-        `directions` is [layers, heads, head_dim]. The derivative is taken in alpha, at 1, in one backward pass.
-        A model whose backward pass disagrees with a finite difference is refused. A thought is held as it was.
+        It takes one backward pass. A model whose backward pass disagrees with a finite difference is refused. A
+        thought is held as it was.
+
+        Args:
+            questions: One or several, each with two labels of one token.
+            directions: [layers, heads, head_dim], the direction that each head would scale.
+            at: The tokens at which they are scaled, as for an `Edit`.
+
+        Returns:
+            [questions, layers, heads].
 
         Example:
             slopes = memory.gradient([reinstate.Wording()(*passages[:2])], [[[1.0] * 16] * 4] * 3)
@@ -293,8 +343,11 @@ class Memory:
     ) -> str | list[str]:
         """The model's greedy reply; for a list of questions, a list of replies, which are generated in batches.
 
-        Edits at "all" or "others" also act on the tokens that it generates. "answer" is the last token of the
-        prompt, from which the first is generated.
+        Args:
+            question: A text or a `Question`, or a list of them.
+            edits: Those at "all" or "others" also act on the tokens that it generates. "answer" is the last token of
+                the prompt, from which the first is generated.
+            max_new_tokens: The longest reply.
 
         Example:
             replies = memory.generate(["Who came?", "Who left?"], reinstate.Zero("L1.attn"), max_new_tokens=3)
@@ -311,6 +364,11 @@ class Memory:
 
         The reply does not keep the edits. Give them again to record the model that generated it.
 
+        Args:
+            question: A text or a `Question`.
+            edits: As for `generate`.
+            max_new_tokens: The longest reply.
+
         Example:
             reply = memory.reply("Who came?", max_new_tokens=3)
             [attention] = memory.attention(reply, "L1H1", reply.spans)  # a row for each of reply.pieces
@@ -323,6 +381,10 @@ class Memory:
     @torch_defaults()
     def thoughts(self, questions: Questions, edits: Edits = ()) -> list[str]:
         """What the model thinks before it answers each question, in a memory that was read with `think`.
+
+        Args:
+            questions: One, or several.
+            edits: The model thinks under these.
 
         Example:
             thinking = lm.read(text, think=4)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+import pandas as pd
+
 from reinstate._errors import InputError
 from reinstate._prompts.prompt import EncodedQuestion, PromptPrefix
 from reinstate._prompts.question import Question
@@ -36,6 +38,14 @@ class Reply(Question):
 
     def __repr__(self) -> str:
         return f"Reply({''.join(self.pieces)[:60]!r}, {len(self.ids):,} tokens)"
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per generated token: its `id`, its text as `piece`, and its `span`.
+
+        Example:
+            assert list(memory.reply("Who came?", max_new_tokens=3).to_frame()) == ["id", "piece", "span"]
+        """
+        return pd.DataFrame({"id": self.ids, "piece": self.pieces, "span": self.spans})
 
     def _after(self, prefix: PromptPrefix) -> EncodedQuestion:
         if prefix.ids != self._prefix_ids:

@@ -67,7 +67,7 @@ class Question:
         return f"Question({self.template!r}, labels={list(self.labels)}, fields={list(self.fields)})"
 
     def answered(self, label: int) -> Example:
-        """This question as a worked example, whose answer is the label with this index.
+        """This question as a worked example, whose answer is the one with the index `label`.
 
         Example:
             print(questions[0].answered(0).answer)

@@ -9,7 +9,7 @@ from reinstate._experiments.behaviour.results import main_condition, main_result
 from reinstate._experiments.intervene.results import EditResult, interventions
 from reinstate._experiments.localize.results import top_head
 from reinstate._figures import charts
-from reinstate._figures.charts import BLUE, GREY, INK, ORANGE, Look, looks_for
+from reinstate._figures.charts import BLUE, GREY, INK, ORANGE, SKY, Look, looks_for
 from reinstate._figures.parts import (
     CHANGES,
     CONDITIONS,
@@ -39,7 +39,14 @@ _CURVES = {
     ("temporal", "shuffled"): ("Temporal direction, shuffled text", Look(ORANGE, "square")),
     ("random", "intact"): ("Random directions", Look(GREY, "diamond")),
 }
-_EDITS = {"Unedited": Look(INK, "triangle-right"), "The paper's edit": Look(BLUE), "Control": Look(GREY, "diamond")}
+_EDITS = {
+    "Unedited": Look(INK, "triangle-right"),
+    "The paper's edit": Look(BLUE),
+    "A variant of it": Look(SKY, "square"),
+    "Control": Look(GREY, "diamond"),
+}
+# Keeping the mean still removes the code, so among the controls it would look like one that failed.
+_SERIES = dict.fromkeys(_DIRECTIONS, "Control") | {"temporal": "The paper's edit", "mean_kept": "A variant of it"}
 _LABELS = ("heads", "condition", "direction", "alpha", "draws", "pairs")
 
 
@@ -86,10 +93,9 @@ def _accuracy(run: RunFolder, edits: list[EditResult]) -> Figure | None:
         return None
     rows = [row(unedited.accuracy, label="Unedited", series="Unedited", direction="none", alpha=1.0)]
     for edit in edits:
-        label, series = f"{_DIRECTIONS[edit.direction].capitalize()}, α = {edit.alpha:g}", "Control"
+        label, series = f"{_DIRECTIONS[edit.direction].capitalize()}, α = {edit.alpha:g}", _SERIES[edit.direction]
         if edit.direction == "temporal":
             label += " (removed)" if edit.alpha == 0 else " (amplified)" if edit.alpha > 1 else ""
-            series = "The paper's edit"
         rows.append(row(edit.accuracy, label=label, series=series, direction=edit.direction, alpha=edit.alpha))
     data = pd.DataFrame(rows).assign(heads=edits[0].heads, measure="accuracy")
     looks = {name: look for name, look in _EDITS.items() if name in set(data["series"])}
@@ -160,8 +166,8 @@ def _removal(edits: list[EditResult]) -> Figure | None:
     sets = pd.Series(data.groupby("heads", sort=False).ngroup() + 1)
     alike = sets.groupby(labels).transform("nunique") > 1
     labels = [f"{label} (set {k})" if same else label for label, k, same in zip(labels, sets, alike, strict=True)]
-    looks = {name: _EDITS[name] for name in ("The paper's edit", "Control")}
-    drawn = data.assign(label=labels, series=[list(looks)[each != "temporal"] for each in data["direction"]])
+    drawn = data.assign(label=labels, series=data["direction"].map(_SERIES))
+    looks = {name: look for name, look in _EDITS.items() if name in set(drawn["series"])}
     panels = [
         forest_panel(rows, looks, 190, 24, named=key == "delta_accuracy") for key, rows in drawn.groupby("measure")
     ]

@@ -103,6 +103,8 @@ def _answer(run: RunFolder) -> Answer:
         answer = "The model is not shown to do the task, so the sweep could not show which heads matter."
         return "untested", answer, f"{reason}. {scope}."
     verdict, answer, evidence = _other_heads(result, top_head(run))
+    if verdict == "yes" and run.manifest.model.name == "planted" and not run.manifest.model.source:
+        evidence += " The positive control is built that way: its layer 0 makes the query of its planted head."
     return verdict, answer, f"{evidence} {scope}.".lstrip()
 
 
@@ -114,7 +116,7 @@ def _other_heads(result: Sweep, top: str | None) -> Answer:
         if top and (below := [head for head in heads if parse_head(head)[0] < parse_head(top)[0]]):
             text += (
                 f" {name_heads(below)} {'lies' if len(below) == 1 else 'lie'} below {top}, and may matter only by "
-                "feeding it: a head that helps it to find the source is needed without carrying order itself."
+                "feeding it: a head that helps it to find the source is needed even if it carries no order."
             )
         return "yes", f"Removal in {name_heads(heads)} lowers accuracy.", text
     if (drop := result.largest_other_drop) is None:
