@@ -93,6 +93,8 @@ def test_the_sweep_pools_and_the_further_tasks_say_which_text_they_use(run, plan
     expected = np.sum(slopes, axis=0).ravel() / 4
     assert run.table("sweep")["estimated_delta_margin"].tolist() == pytest.approx(expected, abs=1e-3)
     assert succeed("tasks", run.path, "--task", "sort", "--items", 4).count("uses only the first, part2.") >= 2
+    with pytest.warns(UserWarning, match="the first, part2, is used"):
+        assert run.document().name == "part2"
 
 
 def test_simulated_people_get_the_texts_in_turn_and_are_scored_on_their_own(run, tmp_path):

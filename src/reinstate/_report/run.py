@@ -128,12 +128,12 @@ class Run:
         """A document as the model read it, after any cut or shuffle.
 
         Args:
-            name: One of the names in `manifest["documents"]`. By default, the test document.
+            name: One of the names in `manifest["documents"]`. By default, the test document, or the first.
 
         Example:
             opening = run.document().passage(0, 10)
         """
-        return self._folder.stored_document(name) if name else self._folder.only("test")
+        return self._folder.stored_document(name) if name else self._folder.first_text("`name`")
 
     @checked
     def read(self, document: Document | str | None = None, **settings: Any) -> "reinstate.Memory":
@@ -143,7 +143,7 @@ class Run:
 
         Args:
             document: One of the names in `manifest["documents"]`, or any other `Document`, which is read whole. By
-                default, the test document.
+                default, the test document, or the first of several.
             settings: `device`, `gpu_memory` and `trust_remote_code`; `model`, if the model's folder has moved; and
                 `system`, `shots` or `think`, to depart from the run's.
 
@@ -159,7 +159,7 @@ class Run:
         folder, given = self._folder, resolve(settings)[0]
         if isinstance(document, str) and document not in (names := folder.manifest.documents):
             raise InputError(f"{self.path} has no document {document!r}. Give a Document or one of {[*names][:12]}.")
-        text = folder.document(document) if isinstance(document, str) else document or folder.only("test")
+        text = folder.document(document) if isinstance(document, str) else document or folder.first_text("`document`")
         changes = {name: getattr(given, name) for name in _PROMPT if name in settings}
         return read_as_run(folder, spec_of(folder, settings), settings, text, **changes)
 

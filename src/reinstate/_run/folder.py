@@ -19,6 +19,7 @@ from safetensors import SafetensorError, safe_open
 from reinstate._atomic import write_atomically
 from reinstate._errors import InputError, first_line
 from reinstate._heads import parse_head
+from reinstate._notes import note
 from reinstate._run.manifest import FORMAT, Manifest, Role
 from reinstate._text import Document
 from reinstate._text.document import restored, structure_of
@@ -124,6 +125,12 @@ class RunFolder:
                 "Use a folder that `reinstate run` or `reinstate localize` made."
             )
         return self.document(names[0])
+
+    def first_text(self, choice: str) -> Document:
+        """The test text, for a caller who could have named one of several with `choice`."""
+        if len(names := self.manifest.names("test")) > 1:
+            note(f"Of the run's {len(names):,} test texts the first, {names[0]}, is used; {choice} names another.")
+        return self.only("test")
 
     def ranked_heads(self) -> pd.DataFrame:
         """heads.parquet, highest TRS first."""

@@ -23,7 +23,7 @@ def generate(
     heads = in_model_order(named or [run.top_head], run.manifest.model.counts)
     directions, question = {head: run.direction(head) for head in heads}, Question(escaped(ask))
     reading = {"encoding": given.get("encoding"), "keep_layout": given.get("keep_layout", False)}
-    whole = load_source(given["text"], **reading) if given["text"] else run.only("test")
+    whole = load_source(given["text"], **reading) if given["text"] else run.first_text("--text")
 
     if run.manifest.settings.shots:
         note("The run's worked examples are left out, since they answer another question.")

@@ -52,7 +52,7 @@ def _agreement(found: Agreement) -> Figure:
 def _pair_by_pair(pairs: pd.DataFrame) -> Figure:
     data = pairs[["model_margin", "people", "judgments", "distance_words"]].reset_index()
     x = charts.quantity("model_margin", "The model's margin (nats; above 0 it is right)")
-    y = charts.quantity("people", "Share of people's judgments that are right", (-0.04, 1.04), format=".1f")
+    y = charts.quantity("people", "People's accuracy", (-0.04, 1.04), format=".1f")
     dots = charts.points(charts.visible(data.assign(series=_PAIR), x, y), x, y, {_PAIR: Look(BLUE)}, opacity=0.5)
     chart = charts.panel(None, [*charts.level(CHANCE, "chance"), *charts.level(0, channel="x"), dots], 380)
     caption = "Each point is a pair. If people and the model find the same pairs hard, the points rise to the right."

@@ -16,6 +16,7 @@ from scipy.optimize import LinearConstraint, milp
 
 from reinstate._errors import InputError
 from reinstate._progress import progress
+from reinstate._prompts.segments import bin_columns, bin_edges
 from reinstate._seeds import stream
 
 # Past either limit the best list so far is taken. The first repeats exactly; the second is for thousands of pairs.
@@ -38,6 +39,9 @@ def draw_lists(trials: pd.DataFrame, participants: int, each: int, seed: int) ->
 
 def _lists_of(trials: pd.DataFrame, each: int, seed: int, name: str) -> Iterator[pd.DataFrame]:
     generator = stream(seed, f"lists {name}")
+    # The bins in which this text's pairs were drawn. A run of several texts reports those of the longest.
+    edges = bin_edges(trials["document_words"].iloc[0], trials["segment_words"].iloc[0])
+    trials = trials.assign(**bin_columns(trials["distance_words"].to_numpy(), edges))
     pairs = trials[trials["a_is_first"]]
     by_pair = trials.set_index(["pair", "a_is_first"])
     covering, bins = _covering(pairs), np.unique(pairs["bin_low"], return_inverse=True)[1]

@@ -67,8 +67,8 @@ def _balance(lists: pd.DataFrame, pairs: int) -> Iterator[str]:
     """How even the lists turned out. `pairs` is the number that they were drawn from."""
     seen = lists.groupby("pair").size()
     yield f"They use {len(seen):,} of the run's {count(pairs, 'pair')}, and each is seen by {_span(seen)} participants."
-    in_bins = pd.crosstab(lists["participant"], lists["bin_low"])
-    yield f"A list has {_span(in_bins.stack())} pairs from each of {count(in_bins.shape[1], 'distance bin')}."
+    in_bins = [pd.crosstab(rows["participant"], rows["bin_low"]).stack() for _, rows in lists.groupby("document")]
+    yield f"From each distance bin that is used, a list has {_span(pd.concat(in_bins))} of its pairs."
     earlier = lists.groupby("participant")["a_is_first"].sum()
     mirrored = "Each two participants have the same pairs in opposite label orders"
     odd = ", but the last has no partner" * (len(earlier) % 2)
