@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,6 +26,7 @@ from reinstate._errors import InputError
 
 Advance = Callable[[int], None]
 Sequences = Sequence[Sequence[int]]
+Key = TypeVar("Key")
 
 _READ_TOKENS = 16384
 _WORTH_SHARING = 256  # tokens saved, which must pay for one more pass
@@ -34,6 +35,11 @@ _FP16_LOSS_SCALES = (1024, 128, 16, 1)
 
 def _ignore(_: int) -> None:
     """Progress that nobody watches."""
+
+
+class Forward(Protocol):
+    def __call__(self, hooks: Sequence[Hook], scored: bool = True) -> Tensor:
+        """One pass of a batch: log probabilities, [B, labels]. Unless `scored`, it ends at its last hook."""
 
 
 @dataclass
@@ -76,10 +82,12 @@ class Engine:
         rotate: bool = True,
         advance: Advance = _ignore,
         layers: int | None = None,
+        grad: bool = False,
     ) -> PrefixCache:
         """The one pass over a prefix, a piece at a time. `advance` counts tokens.
 
         With `layers` only that many run. Such a reading serves its hooks, and no question can follow it.
+        With `grad`, hooks may take gradients between two sites.
         """
         if not rotate and not self.rotary:
             raise InputError("This model has no rotary position embedding to turn off. Leave rope on (no --no-rope).")
@@ -102,7 +110,7 @@ class Engine:
             advance(len(piece))
             return len(piece)
 
-        with self._attached(prefix):
+        with self._attached(prefix), torch.set_grad_enabled(grad):
             self._in_pieces(prefix, len(ids), 1, self._bytes_per_token, read_piece)
         return prefix
 
@@ -119,24 +127,35 @@ class Engine:
         labels: [sequences, labels] token ids. With None, each pass ends at its last hook.
         """
         found = torch.zeros(len(variants), len(sequences), 0 if labels is None else labels.shape[1])
-        lowest = [min((min(hook.layers) for hook in hooks), default=len(self.shapes)) for hooks in variants]
 
         def run_batch(prefix: PrefixCache, batch: Batch) -> None:
-            resume = None
-            for index in sorted(range(len(variants)), key=lowest.__getitem__):
-                hooks = variants[index]
-                if self.shortcuts and len(variants) > 1:
-                    resume = self._resume_at(min(lowest[index], self.layout.highest_start), resume, prefix, batch)
-                last = max(max(hook.layers) for hook in hooks) if labels is None else None
-                state = Pass(prefix, batch, hooks, stop_after=last)
-                logits = self._forward(state, resume)
+            forward = self._passes(prefix, batch, labels, resuming=len(variants) > 1)
+            for index in sorted(range(len(variants)), key=lambda index: self._lowest(variants[index])):
+                scores = forward(variants[index], scored=labels is not None)
                 if labels is not None:
-                    found[index, batch.rows] = _log_probabilities(logits, labels[batch.rows]).cpu()
+                    found[index, batch.rows] = scores.cpu()
             advance(len(batch.rows) * len(variants))
 
         with self._attached(prefix):
             self._in_batches(prefix, sequences, variants, labels, self._bytes_per_token, run_batch)
         return require_finite(found)
+
+    def each_batch(
+        self,
+        prefix: PrefixCache,
+        sequences: Sequences,
+        labels: Tensor,
+        work: Callable[[Batch, Forward], None],
+        backward: bool = False,
+    ) -> None:
+        """For work whose passes depend on each other. It may be repeated for a batch that ran out of memory."""
+
+        def run_batch(prefix: PrefixCache, batch: Batch) -> None:
+            work(batch, self._passes(prefix, batch, labels, resuming=True))
+
+        cost = self._bytes_per_token * (len(self.shapes) if backward else 2)  # twice, for what the work keeps
+        with self._attached(prefix):
+            self._in_batches(prefix, sequences, [[Hook()]], labels, cost, run_batch)  # that hook needs every token
 
     def differentiate(
         self,
@@ -158,7 +177,7 @@ class Engine:
             try:
                 scores = _log_probabilities(self._forward(Pass(prefix, batch, [gains])), labels[batch.rows])
                 total = (scores * weights[batch.rows].to(scores.device)).sum()
-                for layer, slopes in _slopes(total, gains.leaves, self.shapes[0].dtype).items():
+                for layer, slopes in slopes_of(total, gains.leaves, self.shapes[0].dtype).items():
                     found[batch.rows, layer, : slopes.shape[1]] = slopes
             finally:
                 gains.leaves.clear()
@@ -263,12 +282,30 @@ class Engine:
         state.trim_last_layer, state.known = self.shortcuts, resume.attention if resume else {}
         ids = batch.once("ids", device, batch.padded)
         with ExitStack() as stack, suppress(EarlyExit):
-            stack.enter_context(patches.last_logits_in_fp32(self.model.get_output_embeddings(), batch))
             stack.enter_context(self.sites.attached(state.hooks, batch, state.stop_after))
+            stack.enter_context(patches.last_logits_in_fp32(self.model.get_output_embeddings(), batch))
             if resume is not None and resume.layer and self.layout.layers:
                 stack.enter_context(patches.skipping(self.layout.layers[: resume.layer], resume.layer_input))
             return call(self.model, ids, cache, state)[:, 0]
         return torch.empty(0)
+
+    def _lowest(self, hooks: Sequence[Hook]) -> int:
+        return min((min(hook.layers) for hook in hooks), default=len(self.shapes))
+
+    def _passes(self, prefix: PrefixCache, batch: Batch, labels: Tensor | None, resuming: bool) -> Forward:
+        """With `resuming`, each pass starts at its lowest hook, which saves most if they come in rising order."""
+        resume = None
+
+        def forward(hooks: Sequence[Hook], scored: bool = True) -> Tensor:
+            nonlocal resume
+            if self.shortcuts and resuming:
+                start = min(self._lowest(hooks), self.layout.highest_start)
+                resume = self._resume_at(start, resume if resume and resume.layer <= start else None, prefix, batch)
+            last = None if scored else max(max(hook.layers) for hook in hooks)
+            logits = self._forward(Pass(prefix, batch, hooks, stop_after=last), resume)
+            return _log_probabilities(logits, labels[batch.rows]) if scored and labels is not None else logits
+
+        return forward
 
     def _resume_at(self, layer: int, resume: _ResumePoint | None, prefix: PrefixCache, batch: Batch) -> _ResumePoint:
         """Moves the point to resume from up to `layer`. All moves together cost at most one pass."""
@@ -361,8 +398,8 @@ def _log_probabilities(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.float().log_softmax(-1).gather(1, labels.to(logits.device))
 
 
-def _slopes(total: Tensor, leaves: dict[int, Tensor], dtype: torch.dtype) -> dict[int, Tensor]:
-    """[B, heads] for each layer. Gradients underflow in fp16, so it gets the largest loss scale that stays finite."""
+def slopes_of(total: Tensor, leaves: dict[Key, Tensor], dtype: torch.dtype) -> dict[Key, Tensor]:
+    """For each leaf. Gradients underflow in fp16, so it gets the largest loss scale that stays finite."""
     for scale in _FP16_LOSS_SCALES if dtype == torch.float16 else (1,):
         scaled = torch.autograd.grad(scale * total, list(leaves.values()), retain_graph=scale > 1)
         slopes = {layer: slope.cpu() / scale for layer, slope in zip(leaves, scaled, strict=True)}

@@ -25,6 +25,17 @@ def token_mask(owner: Hook, spans: SpansByRow, batch: Batch, device: torch.devic
     return batch.once((owner, "mask"), device, make)
 
 
+class Visit(SiteHook):
+    """Hands a site at all of a batch's tokens to `function`, which may change it in place."""
+
+    def __init__(self, site: Site, function: Callable[[Tensor], object]) -> None:
+        super().__init__(site)
+        self.function = function
+
+    def visit(self, tensor: Tensor, batch: Batch) -> None:
+        self.function(tensor)
+
+
 class TokenEdit(SiteHook):
     """Changes a site token by token. `change` maps fp32 [B, L, width] to the same."""
 

@@ -88,7 +88,24 @@ class Sites:
         for layer, count in enumerate(self._counts):
             of_heads = [Site(layer, part, head) for part in (*QKV, OUTPUT) for head in range(count)]
             found += [Site(layer, RESID), *of_heads, Site(layer, ATTN), Site(layer, MLP)]
-        return [site for site in found if not self._lacks(site)]
+        return [site for site in found if self.has(site)]
+
+    def has(self, site: Site) -> bool:
+        """For a site of a layer and head that exist."""
+        return not self._lacks(site)
+
+    def is_own(self, site: Site) -> bool:
+        """Whether its layer computes it. Some layers attend to an earlier one's keys and values."""
+        return self.has(site) and (site.part not in ("k", "v") or self.shapes[site.layer].reuses is None)
+
+    def carry(self, layer: int) -> float:
+        """The factor by which a layer passes on its input and what it adds. It is 1 in nearly every family."""
+        if not self.has(Site(layer, RESID)) or (factor := self.blocks[layer].carry) is None:
+            raise InputError(
+                f"Layer {layer} of this model does not add its blocks to one residual stream, so no path can be "
+                "followed through it. Edit its sites in the library instead, or choose another model."
+            )
+        return factor
 
     def width(self, site: Site) -> int:
         if site.head is None:

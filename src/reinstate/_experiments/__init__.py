@@ -23,6 +23,7 @@ EXPERIMENTS = (
     "readout",
     "intervene",
     "sweep",
+    "circuit",
     "origin",
     "lag",
     "profile",

@@ -1,0 +1,180 @@
+"""The circuit as one diagram, and the measurements behind each half of it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from reinstate._experiments.circuit import LOGITS, REMAINDER
+from reinstate._experiments.circuit.results import Circuit, Readers, Writers, circuit, path_name
+from reinstate._figures import charts, maps
+from reinstate._figures.charts import BLUE, GREEN, GREY, INK, ORANGE, PALE, Look, Spec
+from reinstate._figures.parts import Figure, Section, row, with_tips
+from reinstate._figures.wording import count, precise, why_untestable
+from reinstate._run.folder import RunFolder
+
+_NAMED, _OTHER = "Named", "Not named"
+_LOOKS = {_NAMED: Look(BLUE, "diamond"), _OTHER: Look(GREY)}
+_COLUMNS = {"Writers": 66, "The head": 246, "Readers": 426, "The answer": 596}  # their middles, in pixels
+_WIDTH, _BOX, _PITCH, _THICKEST = 664, (62, 18), 46, 9  # a box's half width and half height
+_MOST_DRAWN, _LISTED = 8, 10
+
+
+def sections(run: RunFolder) -> Iterator[Section]:
+    if found := circuit(run):
+        table = run.table("circuit")
+        writers, readers = (table[table["role"] == role] for role in ("writer", "reader"))
+        parts = [_diagram(found), _writers(found.head, found.writers, writers)]
+        parts += [_readers(found.head, found.readers, readers)] if found.readers else []
+        yield Section("circuit", f"The circuit of {found.head}", parts)
+
+
+def _diagram(found: Circuit) -> Figure:
+    writers, readers = found.writers.named[:_MOST_DRAWN], found.readers.named[:_MOST_DRAWN] if found.readers else []
+    rest = 1 - sum(each.share.value for each in writers)
+    largest = max((abs(each.delta_margin.value) for each in readers), default=1)
+    boxes = [
+        _box("Writers", each.component, f"{each.share.value:z.0%} of the slope", ORANGE, each.share.value)
+        for each in writers
+    ]
+    boxes.append(_box("Writers", "all others" if writers else "none is named", f"{rest:z.0%} of the slope", PALE, rest))
+    if backups := found.writers.backups:
+        more = f" and {len(backups) - 1} more" if len(backups) > 1 else ""
+        boxes.append(_box("Writers", f"{backups[0].component}{more}", "only as backup", PALE))
+    boxes.append(_box("The head", found.head, f"τ {found.writers.tau.value:z.2f} at encoding", BLUE))
+    for each in readers:
+        name = "no reader: direct" if each.path == LOGITS else path_name(each.component, each.path)
+        effect = each.delta_margin.value
+        boxes.append(_box("Readers", name, f"{effect:+.2g} nats", GREEN, -effect / largest))
+    if not readers:
+        boxes.append(_box("Readers", "none is named", "" if found.readers else "not measured", PALE))
+    whole = f"all paths: {found.readers.all_paths.delta_margin.value:+.2g} nats" if found.readers else ""
+    data = pd.DataFrame([*boxes, _box("The answer", "margin", whole, INK)])
+    caption = (
+        f"Left: the components that write the code in {found.head}'s values while the document is "
+        "read, with their shares of its slope on position. Right: the paths along which removing that code from the "
+        "head's output clearly changes the mean margin of the answer, with that change. A line's width follows its "
+        "number, and a dashed line works against the others. The next figures give the intervals."
+    )
+    if found.readers and (reason := why_untestable(found.readers.accuracy_unedited)):
+        caption += f" {reason}, so these readers move an answer that is no better than a guess."
+    return Figure(
+        "circuit", "Writers, the head, readers and the answer", caption, data.drop(columns="ink"), _drawn(data)
+    )
+
+
+def _box(column: str, name: str, text: str, ink: str, weight: float = 0) -> dict[str, Any]:
+    return {"column": column, "name": name, "text": text, "ink": ink, "weight": weight}
+
+
+def _drawn(boxes: pd.DataFrame) -> Spec:
+    by_column = boxes.groupby("column")["name"]
+    height, (across, down) = _PITCH * int(by_column.size().max()) + 24, _BOX
+    middle = height / 2 + 12
+    place = by_column.cumcount() - (by_column.transform("size") - 1) / 2
+    boxes = boxes.assign(
+        x=boxes["column"].map(_COLUMNS), y=middle + _PITCH * place, tip=boxes["name"] + ": " + boxes["text"]
+    )
+    boxes = boxes.assign(
+        left=boxes["x"] - across, right=boxes["x"] + across, top=boxes["y"] - down, bottom=boxes["y"] + down
+    )
+    writers, readers = (boxes[boxes["column"] == column] for column in ("Writers", "Readers"))
+    head, answer = _COLUMNS["The head"], _COLUMNS["The answer"]
+    links = pd.concat(
+        [
+            writers.assign(x=writers["right"], x2=head - across, y2=middle),
+            readers.assign(x=head + across, y=middle, x2=readers["left"], y2=readers["y"]),
+            readers.assign(x=readers["right"], x2=answer - across, y2=middle),
+        ]
+    )
+    links = links.assign(thickness=np.clip(_THICKEST * links["weight"].abs(), 0.7, _THICKEST))
+
+    def pixels(**fields: str) -> dict[str, Spec]:
+        return {
+            channel: {"field": field} | ({} if channel[-1] == "2" else {"type": "quantitative", "scale": None})
+            for channel, field in fields.items()
+        }
+
+    ink = {"stroke": {"field": "ink", "type": "nominal", "scale": None}}
+    line = pixels(x="x", y="y", x2="x2", y2="y2", strokeWidth="thickness") | ink
+    frame = {"type": "rect", "fill": "white", "strokeWidth": 1.6, "cornerRadius": 5}
+    titles = pd.DataFrame({"name": list(_COLUMNS), "x": list(_COLUMNS.values()), "y": 8})
+    texts = [
+        (boxes, "name", {"dy": -7, "fontWeight": "bold"}),
+        (boxes, "text", {"dy": 8}),
+        (titles, "name", {"fontSize": 12, "color": GREY}),
+    ]
+    layers = [
+        charts.layer(links[links["weight"] >= 0], {"type": "rule", "strokeCap": "round"}, **line),
+        charts.layer(links[links["weight"] < 0], {"type": "rule", "strokeDash": [5, 3]}, **line),
+        charts.layer(boxes, frame, **pixels(x="left", x2="right", y="top", y2="bottom"), **ink),
+        *(
+            charts.layer(rows, {"type": "text"} | style, text={"field": field}, **pixels(x="x", y="y"))
+            for rows, field, style in texts
+        ),
+    ]
+    return charts.panel(None, layers, _WIDTH, height)
+
+
+def _writers(head: str, found: Writers, table: pd.DataFrame) -> Figure:
+    others = table[table["component"] != REMAINDER]
+    shown = (others["round"] == 1) | others.index.isin(others["effect"].abs().nlargest(_LISTED).index)
+    listed = pd.concat([others[shown], table[table["component"] == REMAINDER]])
+    shares = listed.assign(
+        label=listed["component"], value=listed["effect"], series=np.where(listed["named"], _NAMED, _OTHER)
+    )
+    taus = [row(found.tau, label="nothing", series=_OTHER)]
+    for each in shares.dropna(subset="tau").itertuples():
+        taus.append(
+            {"label": each.label, "series": each.series, "value": each.tau, "low": each.tau_low, "high": each.tau_high}
+        )
+    for each in (each for each in found.rounds if len(each.components) > 1):
+        backups = len(each.components) - len(found.named)
+        label = f"and {count(backups, 'backup')}" if backups else f"{len(found.named)} writers together"
+        taus.append(row(each.tau, label=label, series=_NAMED))
+    taus += [row(each.tau, label=f"random draw {n}", series=_OTHER) for n, each in enumerate(found.random, 1)]
+    panels, tables = [], {"share": shares, "tau": pd.DataFrame(taus)}
+    for rows, title, x, zero in (
+        (tables["share"], "What each adds", charts.quantity("value", "Share of the slope"), "none"),
+        (tables["tau"], "After silencing", charts.quantity("value", maps.TAU_ENC), "chance"),
+    ):
+        marks = charts.forest(with_tips(rows, rows["label"]), x, _LOOKS)
+        panels.append(charts.panel(title, [*marks, *charts.level(0, zero, "x")], 210, 17 * len(rows) + 12))
+    data = pd.concat(rows.assign(measure=name) for name, rows in tables.items())[
+        ["measure", "label", "value", "low", "high"]
+    ]
+    caption = (
+        f"Left: the largest of {count(found.screened, 'component')}, by their share of the slope of {head}'s stored "
+        "projection on position. With the remainder, all shares sum to 1. Right: τ of that projection after components "
+        "are replaced by their means while the document is read. Backups are those that lead once the writers are "
+        "silent. A random draw silences as many as the writers and backups together. "
+        f"Bars are 95% intervals, from {count(found.segments, 'held-out segment')}."
+    )
+    return Figure("circuit-writers", "Who writes the code", caption, data, charts.side_by_side(panels))
+
+
+def _readers(head: str, found: Readers, table: pd.DataFrame) -> Figure:
+    ran = table[table["exact"]]
+    labels = list(map(path_name, ran["component"], ran["path"]))
+    rows = ran.assign(label=labels, value=ran["effect"], series=np.where(ran["named"], _NAMED, _OTHER))
+    rows = pd.concat([pd.DataFrame([row(found.all_paths.delta_margin, label="all paths", series=_OTHER)]), rows])
+    rows, measured = with_tips(rows, rows["label"], signed=True), "Measured change in margin (nats)"
+    marks = [*charts.forest(rows, charts.quantity("value", measured), _LOOKS), *charts.level(0, "no effect", "x")]
+    x, both = charts.quantity("estimate", "Estimated change in margin (nats)"), ran[["estimate", "effect"]].to_numpy()
+    agreement = [
+        charts.diagonal(both.min(), both.max()),
+        charts.points(rows.dropna(subset="estimate"), x, charts.quantity("value", measured), _LOOKS),
+    ]
+    panels = [
+        charts.panel("Paths that were run", marks, 220, 17 * len(rows) + 12),
+        charts.panel("Estimate against measurement", agreement, 210, 210, maps.agreement_note(found.agreement)),
+    ]
+    caption = (
+        f"The temporal direction of {head} is removed along one path at a time. All {found.screened:,} paths were "
+        f"estimated with a gradient, and the leading {found.run} were run on {count(found.pairs, 'other pair')}. Their "
+        "bars are 95% intervals that hold together. Paths need not add up to the change along all of them, which is "
+        f"{precise(found.all_paths.delta_margin)}."
+    )
+    data = rows[["label", "estimate", "value", "low", "high"]]
+    return Figure("circuit-readers", "Who reads it", caption, data, charts.side_by_side(panels))
