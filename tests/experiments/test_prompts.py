@@ -58,7 +58,7 @@ def test_our_wordings_share_their_readings_and_never_see_the_test_text(tmp_path,
     assert table.loc["default", "low"] > 0.5 > table.loc["came-last", "high"]
     assert not table.loc["came-last", "may_be_best"]
     for shown in (printed, (tmp_path / "report.html").read_text("utf-8")):
-        assert "The model is above chance under" in shown and "question-last" in shown
+        assert "The model is above chance under" in shown and "question-last" in shown and "has not run" not in shown
     assert len(pd.read_csv(tmp_path / "figures/accuracy-by-wording.csv")) == 3 * len(table)
 
     # Each row is what the library gives for that wording.
@@ -107,6 +107,7 @@ def test_it_resumes_and_keeps_a_folder_to_one_comparison(own, tmp_path, monkeypa
         succeed(*own, "--out", tmp_path / "stopped")
     assert sum(asked) == 2 * 16 * 3 * 2
     assert_same_tables(tmp_path / "stopped", tmp_path / "whole")
+    assert "no test document" in refusal("add", tmp_path / "whole", "behaviour")
     assert "other wordings" in refusal(*own[:-2], "--out", tmp_path / "whole")
 
 

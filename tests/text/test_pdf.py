@@ -66,9 +66,10 @@ def test_the_words_are_those_of_the_clean_text(name, tmp_path):
     assert read(tmp_path, pdf(PAGES[name])) == STORY
 
 
-def test_chapter_numbers_are_no_running_head(tmp_path):
-    pages = paged(LINES, lambda number: [f"Chapter {number // 2}"] if number % 2 == 0 else [])
-    assert read(tmp_path, pdf(pages)).text.count("Chapter") == len(pages) // 2
+def test_headings_and_braces_are_no_running_heads(tmp_path):
+    pages = paged(LINES, lambda number: [f"Chapter {number}", f"Day {3 * number}"], lambda number: ["}"])
+    text = read(tmp_path, pdf(pages)).text
+    assert text.count("Chapter") == text.count("Day ") == text.count("}") == len(pages)
 
 
 def test_a_hyphen_at_the_end_of_a_line_stays_only_if_it_is_the_words_own(tmp_path):

@@ -102,8 +102,9 @@ def _forms(line: str, page: int) -> Iterator[object]:
     line = " ".join(line.split())
     if _ROMAN_NUMERAL.fullmatch(line):
         yield "#", 0
-    yield line
-    for number in re.finditer(r"(?<!\d)\d{1,5}(?!\d)", line[:200]):
+    if any(map(str.isalnum, line)):  # a closing brace may well end several pages of code
+        yield line
+    for number in re.finditer(r"(?i)(?<!\d)(?<!chapter )\d{1,5}(?!\d)", line[:200]):
         yield f"{line[: number.start()]}#{line[number.end() :]}", int(number[0]) - page
 
 

@@ -10,6 +10,7 @@ from reinstate._errors import InputError
 from reinstate._prompts.segments import bin_columns, bin_edges, pairs
 from reinstate._prompts.sort import trials_of
 from reinstate._run.folder import RunFolder
+from reinstate._run.manifest import Role
 from reinstate._runner.asking import SHOWN, answered, ask, asking_job, split_by_text
 from reinstate._runner.study import Study
 from reinstate._seeds import stream
@@ -23,13 +24,13 @@ def behaviour(study: Study) -> None:
     if study.booksort_pairs is not None:
         _ask_booksort(study, trials_of(study.booksort_pairs).assign(condition="intact"))
     elif not study.steps["behaviour"].is_done(study):
-        _ask_new_pairs(study, "intact", study.documents("test"))
+        _ask_new_pairs(study, "intact", "test")
     if study.manifest.names("excerpt"):
         study.write("booksort.csv", _booksort_results(study.table("trials")).to_csv(index=False).encode())
 
 
 def shuffled(study: Study) -> None:
-    _ask_new_pairs(study, "shuffled", study.documents("shuffled"))
+    _ask_new_pairs(study, "shuffled", "shuffled")
 
 
 def no_document(study: Study) -> None:
@@ -53,7 +54,9 @@ def trials_in(run: RunFolder, condition: str) -> pd.DataFrame:
     return trials[trials["document"] == text.name].reset_index(drop=True)
 
 
-def _ask_new_pairs(study: Study, condition: str, documents: Sequence[Document]) -> None:
+def _ask_new_pairs(study: Study, condition: str, role: Role) -> None:
+    study.only(role)  # refuses a folder that has no such text
+    documents = study.documents(role)
     trials = _numbered(study, condition, trials_of(_draw(study, documents)))
     for rows in ask(study, _TITLES[condition], documents, trials):
         study.append("trials", rows, ["trial"])
