@@ -17,9 +17,9 @@ from reinstate._runner.stimuli import prompter_of, wording_of
 from reinstate._stats.dependence import Dependence
 from reinstate._stats.intervals import mean_interval, share_interval
 from reinstate._tools.trace.passages import PassageFinder, find_sinks
-from reinstate._tools.trace.request import chosen_heads
 from reinstate._tools.trace.timecode import UNRELATED, quoting
 from reinstate._tools.trace.tracer import Tracer
+from reinstate._tools.trace_command import chosen_heads
 
 SHORTEST, LONGEST = 8, 40  # words in a quote
 LONGEST_HIT = 60  # words in a passage

@@ -70,9 +70,9 @@ def test_the_study_file_runs():
     assert "Removing the temporal direction of L1H1" in succeed("run", "study.toml")
 
 
-def example(name, monkeypatch, capsys):
+def example(name, monkeypatch, capsys, *arguments):
     """The lines that an example prints, split into words."""
-    monkeypatch.setattr(sys, "argv", [name])
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     return [line.split() for line in capsys.readouterr().out.splitlines()]
 
@@ -93,6 +93,7 @@ def tells_storage_from_retrieval(lines):
     return [change < -0.25 for change in changes] == [True, False, False, True]
 
 
+NAME_MOVERS = "find_name_movers.py"
 EXAMPLES = {
     "find_retrieval_heads.py": finds_the_source,
     "remove_the_top_head.py": loses_the_order,
@@ -100,10 +101,18 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(script.name for script in (ROOT / "examples").glob("*.py")))
+@pytest.mark.parametrize("name", sorted({script.name for script in (ROOT / "examples").glob("*.py")} - {NAME_MOVERS}))
 def test_examples_run_and_point_to_the_planted_head(name, monkeypatch, capsys):
     lines = example(name, monkeypatch, capsys)
     assert EXAMPLES[name](lines), lines
+
+
+@pytest.mark.usefixtures("gpt2")
+def test_path_patching_finds_the_published_name_movers_in_under_40_lines(monkeypatch, capsys):
+    """Wang et al. (2022). Only the last three layers are searched, to save time."""
+    lines = example(NAME_MOVERS, monkeypatch, capsys, "9")
+    assert [head for head, _ in lines[-5:-2]] == ["L9H9", "L9H6", "L10H0"]
+    assert len((ROOT / "examples" / NAME_MOVERS).read_text("utf-8").splitlines()) < 40
 
 
 def test_every_setting_and_command_is_documented():

@@ -1,5 +1,7 @@
 """`profile` agrees with eager attention matrices, and finds the heads whose kind is known."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,8 +62,8 @@ def test_every_measure_equals_the_eager_attention_matrix(family, device, monkeyp
         assert counted.tolist() == (expected == torch.arange(*prompt.sources["secret"])).sum(1).tolist()
 
 
-def chat():
-    lines = [STORY.passage(start, start + 40) for start in range(0, 400, 40)]
+def chat(story=STORY):
+    lines = [story.passage(start, start + 40) for start in range(0, 400, 40)]
     return reinstate.Document.from_messages(
         [{"role": ("user", "assistant")[number % 2], "content": line} for number, line in enumerate(lines)]
     )
@@ -86,7 +88,8 @@ def test_facts_are_spread_over_a_text_and_change_nothing_else(document):
     rest = hidden.text
     for fact in facts:
         rest = rest.replace(fact.sentence, "")
-    assert rest == document.text and [turn.role for turn in hidden.turns] == [turn.role for turn in document.turns]
+    assert (rest.replace(" ", "") if document.unit == "characters" else rest) == document.text
+    assert [turn.role for turn in hidden.turns] == [turn.role for turn in document.turns]
 
 
 def test_a_text_that_fills_the_context_makes_room_and_a_second_call_does_nothing(folder, command, forbid_weights):
@@ -97,6 +100,20 @@ def test_a_text_that_fills_the_context_makes_room_and_a_second_call_does_nothing
     assert "To make room for its facts" in printed and "does not score as" in printed
     forbid_weights()
     assert command("profile", folder) == printed
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_chat_with_examples_and_thinking_is_profiled_without_those(make_run, command, tmp_path):
+    (file := tmp_path / "chat.json").write_text(json.dumps(chat(reinstate.document("story:glacier")).messages))
+    folder = make_run(text=file, steps="localize", segment_words=6, pairs=3, shots=1, think=2)
+    command("profile", folder)
+    run = reinstate.Run(folder)
+    document = run.document("profile/chat")
+    memory = run.read(document, shots=0, think=0, device="cpu")
+    expected = measure._retrieve(memory, pd.DataFrame(draw_facts(run.document(), 0)))
+    assert len(document.turns) > 2
+    np.testing.assert_allclose(run.table("profile_facts").query("head == 'L0H0'")["depth"], expected["depth"])
+    np.testing.assert_array_equal(run.table("profile_facts")["hits"], expected["hits"].T.ravel())
 
 
 def test_the_planted_head_attends_to_the_quoted_token(tmp_path):

@@ -104,7 +104,7 @@ def trace(
 ) -> None:
     """Show which passage the head retrieves while the model reads a quote or answers a question."""
     from reinstate._text import load_source
-    from reinstate._tools.trace.request import Request, check_out, checked_texts, chosen_heads, save
+    from reinstate._tools.trace_command import Request, check_out, checked_texts, chosen_heads, save, trace
 
     document = load_source(text, **{name: given[name] for name in _READING if name in given})
     quotes, ask = checked_texts(quotes or [], ask, document.layout)
@@ -113,9 +113,7 @@ def trace(
     if out is not None:
         check_out(out)
     request = Request(document, quotes, ask, heads, max_tokens, max_new_tokens, notes)
-    from reinstate._tools.trace import tracer  # torch takes seconds to load, so the checks come first
-
-    found = tracer.trace(run, request, with_model(given, model))
+    found = trace(run, request, with_model(given, model))
     try:
         saved = save(found, folder, out)
     finally:  # neither a full disk nor a closed pipe may lose the result

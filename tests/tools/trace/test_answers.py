@@ -6,12 +6,13 @@ from reference import assert_close, eager
 
 import reinstate
 from reinstate import Question, Wording
-from reinstate._tools.trace.reply import Reply, pieces_of, sentences_of
+from reinstate._api.reply import pieces_of
+from reinstate._tools.trace.sentences import sentences_of
 from reinstate._tools.trace.tracer import Tracer
 
 QUESTION = Question("Who drove the tram?")
 HEADS, LAYERS, INDICES = ["L2H3", "L1H0", "L1H2"], [2, 1, 1], [3, 0, 2]
-NEW_TOKENS = 40  # more than are worked out at once
+NEW_TOKENS = 40
 
 
 @pytest.fixture(scope="module", params=["llama", "gpt_oss"])
@@ -29,14 +30,26 @@ def answered(request, story):
 
 def test_the_answer_and_its_attention_are_those_of_transformers(answered, request):
     memory, ids, attention, outputs = answered
-    reply = Reply(memory, QUESTION, HEADS, NEW_TOKENS)
+    reply = memory.reply(QUESTION, max_new_tokens=NEW_TOKENS)
     answer = "".join(reply.pieces)
     if request.node.callspec.id == "llama":  # an answer with which tokenising again would show
         assert tokenizer().encode(answer, add_special_tokens=False) != ids
     assert reply.ids == ids
     assert answer == memory.generate(QUESTION, max_new_tokens=NEW_TOKENS)
-    assert_close(np.stack(list(reply.attention())), attention, 1e-5)
-    assert_close(reply.outputs(), outputs)
+    assert_close(memory.attention(reply, HEADS, reply.spans, pooled=True)[0].weights[:, 0], attention, 1e-5)
+    assert_close(memory.record(reply, HEADS[0], reply.spans).output[0, :, 0], outputs)
+
+
+def test_a_reply_keeps_its_thought_and_belongs_to_its_text(story):
+    lm = reinstate.LanguageModel(tiny_model("llama"), tokenizer())
+    with pytest.warns(UserWarning):  # the model has no thinking block, and its thought is cut off
+        memory = lm.read(story.cut(30), think=3)
+        reply, asked = memory.reply(QUESTION, max_new_tokens=4), memory.prompt(QUESTION).input_ids
+    assert memory.prompt(reply).input_ids == asked + reply.ids[:-1]
+    with pytest.raises(reinstate.InputError, match="cannot share a call"):
+        memory.record([reply, QUESTION], spans="answer")
+    with pytest.raises(reinstate.InputError, match="another text"):
+        lm.read(story.cut(31)).record(reply)
 
 
 def test_sentences_and_tokens_get_their_own_rows(answered, monkeypatch):
@@ -45,6 +58,7 @@ def test_sentences_and_tokens_get_their_own_rows(answered, monkeypatch):
         "reinstate._tools.trace.tracer.find_sinks", lambda unrelated: np.zeros(unrelated.shape[1], bool)
     )
     monkeypatch.setattr("reinstate._tools.trace.tracer.sentences_of", lambda _: [range(7), range(7, NEW_TOKENS)])
+    monkeypatch.setattr("reinstate._tools.trace.tracer._ROWS_AT_ONCE", 32)
     direction, ends = np.eye(16)[0], memory.token_offsets[:, 1]
     entries = Tracer(memory, HEADS, direction, Wording()).answer(QUESTION, NEW_TOKENS)
     tokens = [token for entry in entries for token in entry["tokens"]]
@@ -60,7 +74,7 @@ def test_sentences_and_tokens_get_their_own_rows(answered, monkeypatch):
 def test_an_answer_that_ends_at_once_is_empty(story):
     model = tiny_model("llama")
     memory = reinstate.LanguageModel(model, tokenizer()).read(story.cut(150))
-    model.generation_config.eos_token_id = Reply(memory, QUESTION, HEADS, 1).ids
+    model.generation_config.eos_token_id = memory.reply(QUESTION, max_new_tokens=1).ids
     assert Tracer(memory, HEADS, np.ones(16), Wording()).answer(QUESTION, 5) == []
 
 
@@ -69,6 +83,7 @@ def test_an_answer_that_ends_at_once_is_empty(story):
     [
         ["Mr. Orlov left.", " “Why?” she asked.", " Nobody knew"],
         ["Two things:\n\n", "1. A hamper.\n", "2. A wardrobe"],
+        ["The  cafe\u0301   shut.", " It rained.", " Then\u200b  he left"],
         ["他走了。", "她问为什么。"],
         ["It " + "went on and " * 15 + "stopped 🚋."],
     ],

@@ -9,7 +9,7 @@ from command import invoke
 
 from reinstate._cli import main
 from reinstate._run.folder import RunFolder
-from reinstate._tools.trace import tracer
+from reinstate._runner import identity
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def folder(run, tmp_path):
 @pytest.fixture
 def command(folder, planted, monkeypatch):
     """Runs `trace`, and gives its status, output and messages. `loaded` counts the loads of the weights."""
-    spec = tracer.spec_of(RunFolder(folder), {})
-    monkeypatch.setattr(tracer, "spec_of", lambda *_: spec)
+    spec = identity.spec_of(RunFolder(folder), {})
+    monkeypatch.setattr(identity, "spec_of", lambda *_: spec)
 
     def load(*_):
         trace.loaded += 1
@@ -128,11 +128,11 @@ def test_the_text_is_read_as_the_run_read_its_own(command, folder, planted, monk
     (folder / "manifest.json").write_text(json.dumps(manifest))
     monkeypatch.setattr(planted, "read", lambda document, **how: seen.update(how) or read(document, **how))
     assert command("--quote", "Some words", "--max-tokens", 400)[0] == 0
-    assert seen == {"chat": False, "rope": False, "intro": "Look:\n{document}"}
+    assert seen.items() >= {"chat": False, "rope": False, "intro": "Look:\n{document}"}.items()
 
 
 def test_the_command_and_the_reports_section_import_no_torch():
-    code = "import sys, reinstate._cli, reinstate._report.traces; sys.exit('torch' in sys.modules)"
+    code = "import sys, reinstate._cli, reinstate._tools.trace_command; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -3,7 +3,7 @@ from browser import chromium, visiting
 
 from reinstate._report.traces import trace_section
 from reinstate._run.folder import RunFolder
-from reinstate._tools.trace.request import save
+from reinstate._tools.trace_command import save
 
 HOSTILE = "</script><img src=x onerror=alert(1)> {{ 7 * 7 }} <!--"
 

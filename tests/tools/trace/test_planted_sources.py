@@ -5,9 +5,9 @@ import reinstate
 from reinstate import Document, Wording
 from reinstate._models.planted import DECOYS, PLANTED_HEAD
 from reinstate._run.folder import RunFolder
-from reinstate._tools.trace.request import chosen_heads
 from reinstate._tools.trace.timecode import Clock, quoting, quoting_by_word
 from reinstate._tools.trace.tracer import Tracer
+from reinstate._tools.trace_command import chosen_heads
 
 
 def tracer_of(memory, run, head=PLANTED_HEAD):

@@ -43,16 +43,7 @@ def with_facts(document: Document, facts: list[Fact]) -> Document:
     """Each fact goes before the sentence that starts nearest the middle of its share of the text."""
     middles = (np.arange(len(facts)) + 0.5) * len(document) / len(facts)
     starts = document.sentence_starts
-    places = document.word_starts[starts[abs(starts - middles[:, None]).argmin(1)]].tolist()
-
-    def filled(start: int, stop: int) -> str:
-        text = ""
-        for place, fact in zip(places, facts, strict=True):
-            if start <= place < stop:
-                text, start = text + document.text[start:place] + fact.sentence, place
-        return text + document.text[start:stop]
-
-    if document.turns:
-        turns = zip(document.messages, document.turns, strict=True)
-        return Document.from_messages([each | {"content": filled(*turn.chars)} for each, turn in turns], document.name)
-    return Document.from_text(filled(0, len(document.text)), document.name, document.layout)
+    changes: dict[tuple[int, int], str] = {}
+    for place, fact in zip(starts[abs(starts - middles[:, None]).argmin(1)].tolist(), facts, strict=True):
+        changes[place, place] = f"{changes.get((place, place), '')} {fact.sentence}".strip()
+    return document.edited(changes)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from reinstate import Document
 from reinstate._run.traces import Source
-from reinstate._text import Document
 
 MOST_PASSAGES = 3
 LONGEST_PASSAGE = 60  # words, unless the quote itself is longer

@@ -4,18 +4,17 @@ Text is shown to the model where the run showed its first segment, since the dir
 """
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import regex
 from scipy.optimize import isotonic_regression
 from scipy.stats import kendalltau
 
-from reinstate._api.memory import Memory
-from reinstate._prompts.question import Question, escaped, pieces
-from reinstate._prompts.sort import Wording
+from reinstate import Document, Memory, Question, Wording
 from reinstate._run.traces import Place, Source, TimeCode
-from reinstate._text import Document, boundaries
 
 # Whatever a head attends to from most of these, it does not attend to for its content.
 UNRELATED = (
@@ -48,17 +47,12 @@ def quoting_by_word(wording: Wording, document: Document, start: int, stop: int)
 
 def length_of(text: str, document: Document) -> int:
     """In the document's unit, and at least 1."""
-    spaced = " ".join(text.split())
-    return len(boundaries.word_offsets(spaced, document.unit)[0]) if spaced else 1
+    return max(1, len(regex.findall(r"\S+" if document.unit == "words" else r"(?=\S)\X", text)))
 
 
 def _lead(wording: Wording) -> str:
-    lead = ""
-    for literal, field in pieces(wording.question):
-        lead += literal
-        if field is not None:
-            break
-    return escaped(lead)
+    """The question's template up to its first field. A doubled brace is text."""
+    return re.sub(r"^((?:[^{]|{{)*+).*", r"\1", wording.question, flags=re.DOTALL)
 
 
 @dataclass(frozen=True)

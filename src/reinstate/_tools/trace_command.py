@@ -1,4 +1,4 @@
-"""What a trace is asked for and where it is saved, with the checks that need no model."""
+"""The `trace` command around the method in trace/: it checks the request, reads the text, and saves what was found."""
 
 import hashlib
 import json
@@ -6,20 +6,26 @@ import re
 import tempfile
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from reinstate._atomic import write_atomically
 from reinstate._errors import InputError
 from reinstate._heads import head_name, parse_head
+from reinstate._prompts.fitting import prompt_tokens
+from reinstate._prompts.prompt import Prompter, PromptPrefix
+from reinstate._prompts.question import Question
+from reinstate._prompts.sort import Wording
 from reinstate._report.traces import trace_page
 from reinstate._run.folder import RunFolder
-from reinstate._run.traces import FOLDER, Trace, read_trace
+from reinstate._run.traces import FOLDER, TRACE_FORMAT, Trace, read_trace
 from reinstate._text import Document
 from reinstate._text.normalise import normalise, normalise_lines
 
 MOST_POOLED = 4
+_DIRECT = {"shots": 0, "think": 0}
 _PAGE_SUFFIXES = (".html", ".htm")
 
 
@@ -76,6 +82,75 @@ def check_out(out: Path) -> None:
             raise InputError(f"{present[0]} is not part of a trace, and would be replaced. Choose another --out.")
     elif out.is_file() or (out.suffix.lower() == ".json" and not out.is_dir()):
         raise InputError(f"{out} can hold no page. Give --out a folder, or a name that ends in .html.")
+
+
+def trace(run: RunFolder, request: Request, given: Mapping[str, Any]) -> Trace:
+    """`given` is as for `read_as_run`."""
+    from reinstate._runner.identity import spec_of  # torch takes seconds to load, so the checks come first
+    from reinstate._runner.plan import read_as_run
+    from reinstate._runner.stimuli import fit_text, prompter_of, wording_of
+    from reinstate._tools.trace.tracer import Tracer
+
+    settings, notes = run.manifest.settings.model_copy(update=_DIRECT), list(request.notes)
+    if settings != run.manifest.settings:
+        notes.append("A trace is made without the run's worked examples and thinking, which would also draw attention.")
+    question = Question("{question}", question=request.question) if request.question else None
+    spec = spec_of(run, given)
+    prompter = prompter_of(settings, spec)
+    shorten = "lower --max-new-tokens" if question else "shorten the longest quote"
+    whole, needs = prompter.readable(request.document), _needs(request, question, prompter, wording_of(settings))
+    document = fit_text(whole, spec, prompter, needs, request.max_tokens, shorten)[0]  # before the weights load
+    if len(document) < len(whole):
+        notes.append(
+            f"Only the first {len(document):,} of {len(whole):,} {whole.unit} were read, to fit "
+            f"{request.max_tokens:,} tokens. No source beyond them can be found."
+        )
+    direction = run.direction(request.heads[0]) if run.has("directions.safetensors") else None
+    memory = read_as_run(run, spec, given, document, **_DIRECT)
+    tracer = Tracer(memory, request.heads, direction, memory.wording)
+    if question is None:
+        entries = tracer.quotes(request.quotes)
+    else:
+        entries = tracer.answer(question, request.max_new_tokens)
+        if not entries:
+            notes.append("The model's answer is empty. Ask in other words.")
+        elif sum(len(entry["tokens"]) for entry in entries) == request.max_new_tokens:
+            notes.append(f"The answer was stopped at {request.max_new_tokens:,} tokens; --max-new-tokens allows more.")
+        if any(entry["time_code"]["place"] for entry in entries):
+            notes.append(
+                "The time code's stated error is that of verbatim quotes. In a paraphrase it can be far larger."
+            )
+    return {
+        "trace_format": TRACE_FORMAT,
+        "model": run.manifest.model.name,
+        "heads": request.heads,
+        "document": {
+            "name": whole.name,
+            "sha256": whole.sha256,
+            "unit": whole.unit,
+            "words": len(whole),
+            "characters": len(whole.text),
+            "words_read": len(document),
+            "characters_read": len(document.text),
+        },
+        "question": request.question,
+        "notes": notes,
+        "entries": entries,
+    }
+
+
+def _needs(
+    request: Request, question: Question | None, prompter: Prompter, wording: Wording
+) -> Callable[[PromptPrefix], int]:
+    """The tokens of the longest prompt that the trace will run after a prefix."""
+    from reinstate._tools.trace.timecode import LONGEST_PROBE, UNRELATED, quoting
+
+    blank = PromptPrefix(prompter, None)
+    room = max(len(blank.encode(quoting(wording, text)).ids) for text in (*request.quotes, *UNRELATED))
+    if question is not None:
+        room = max(room, len(blank.encode(question).ids) + request.max_new_tokens)
+    # Two segments of half a probe's length bound one probe.
+    return lambda prefix: max(len(prefix.ids) + room, prompt_tokens(prefix, wording, LONGEST_PROBE // 2))
 
 
 def save(trace: Trace, run: Path, out: Path | None) -> Path:
