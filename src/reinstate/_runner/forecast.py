@@ -37,7 +37,7 @@ def forecast(plan: Plan) -> Iterator[str]:
 
 def _memory(plan: Plan, steps: list[Step]) -> Iterator[str]:
     spec, dtype = plan.stimuli.spec, placement.DTYPES[plan.manifest.model.dtype]
-    tokens = max(entry.tokens for entry in plan.manifest.documents.values())
+    tokens = max(entry.tokens for entry in plan.manifest.documents.values()) + _example_tokens(plan)
     by_layer = [numbers * dtype.itemsize for numbers in spec.prefix_numbers(tokens)]
     weights, prefix, layers = spec.weight_bytes(dtype), sum(by_layer), len(by_layer)
     working = budget.working_bytes(budget.working_bytes_per_token(spec.text_config, dtype))
@@ -75,13 +75,21 @@ def _host_bytes(room: int, layers: int, each: int) -> int:
     return streamed * 2 * host.pinned_bytes(each // 2) + max(0, budget.STREAMING_BUFFERS * each - room)
 
 
+def _question_tokens(plan: Plan) -> int:
+    stimuli, first = plan.stimuli, next(iter(plan.manifest.documents.values()))
+    frame = len(PromptPrefix(stimuli.prompter, None).encode(stimuli.wording("x", "x")).ids)
+    return frame + round(2 * plan.manifest.settings.segment_words * first.tokens / first.words)
+
+
+def _example_tokens(plan: Plan) -> int:
+    return plan.manifest.settings.shots * _question_tokens(plan)
+
+
 def _work(plan: Plan, steps: list[Step]) -> Iterator[str]:
     manifest, stimuli, model = plan.manifest, plan.stimuli, plan.manifest.model
     for step in steps:
         yield f"Work ({step.name}): {step.passes(manifest):,.0f} question passes."
-    passes, first = sum(step.passes(manifest) for step in steps), next(iter(manifest.documents.values()))
-    question = len(PromptPrefix(stimuli.prompter, None).encode(stimuli.wording("x", "x")).ids)
-    question += round(2 * manifest.settings.segment_words * first.tokens / first.words)
+    passes, question = sum(step.passes(manifest) for step in steps), _question_tokens(plan)
     # Steps share the reading of a document, unless they change the model or go through several test texts.
     tests = manifest.names("test", "shuffled") if manifest.names("test")[1:] else []
     readings = {
@@ -91,7 +99,7 @@ def _work(plan: Plan, steps: list[Step]) -> Iterator[str]:
         if step.pools or name not in tests[1:]
         for number in range(step.readings)
     }
-    lengths = [manifest.documents[name].tokens for name, *_ in readings]
+    lengths = [manifest.documents[name].tokens + _example_tokens(plan) for name, *_ in readings]
     per_token, per_key = 2 * stimuli.spec.parameters, 4 * sum(model.counts) * model.head_dim
     operations = sum(length * (per_token + per_key * length / 2) for length in lengths)
     operations += passes * question * (per_token + per_key * max(lengths))
@@ -99,3 +107,5 @@ def _work(plan: Plan, steps: list[Step]) -> Iterator[str]:
         f"In all: {sum(lengths):,} tokens to read and {passes:,.0f} passes of about {question} tokens, "
         f"roughly {operations / 1e12:,.0f} TFLOP. `reinstate bench` times a pass on this machine."
     )
+    if manifest.settings.think:
+        yield f"Beyond that, the model generates up to {manifest.settings.think:,} tokens for each answer and each edit."

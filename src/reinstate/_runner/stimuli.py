@@ -289,7 +289,8 @@ class Stimuli:
         def reorderings(cut: Document) -> list[Document]:
             return [self._shuffled(cut)] if shuffle and self._can_shuffle(cut) else []
 
-        shorten = "shorten --segment-words"
+        longer = [f"--{name}" for name in ("shots", "think") if getattr(self.settings, name)]
+        shorten = " or ".join(["lower --segment-words", *longer]) if longer else "shorten --segment-words"
         return fit_text(document, self.spec, self.prompter, self._needs, max_tokens, shorten, reorderings)
 
     def _note_cut(self, whole: Document, cut: Document, by_tokens: bool) -> None:

@@ -32,9 +32,9 @@ def generate(
         return len(prefix.ids) + len(prefix.encode(question).ids) + prefix.prompter.think + new_tokens
 
     spec, limit = spec_of(run, given), given.get("max_tokens")
-    document, _ = fit_text(
-        whole, spec, prompter_of(run.manifest.settings, spec), needs, limit, "lower --max-new-tokens"
-    )
+    prompter = prompter_of(run.manifest.settings, spec)
+    whole = prompter.readable(whole)
+    document, _ = fit_text(whole, spec, prompter, needs, limit, "lower --max-new-tokens")
     memory = read_as_run(run, spec, given, document, shots=0)
     alphas = list(dict.fromkeys(alpha + 0.0 for alpha in alphas))
     variants = [[], *([Scale(head, directions[head], alpha, at=ALL) for head in heads] for alpha in alphas)]
