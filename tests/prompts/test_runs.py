@@ -1,6 +1,7 @@
 """Studies of a chat, with a system message, worked examples and thinking."""
 
 import json
+import pickle
 import re
 import shutil
 
@@ -111,6 +112,11 @@ def test_each_text_is_tokenised_once_and_on_resuming_only_if_it_is_read(run, set
     reinstate.run_study(tmp_path, **settings)
     assert len(long) == 3  # the held-out chat, and the test in both orders
     assert_same_tables(tmp_path, run.path)
+
+
+def test_a_memory_can_be_pickled(planted):
+    memory = planted.read(chat(told(100)))
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(memory)).ask(SORT("x", "y")), memory.ask(SORT("x", "y")))
 
 
 def test_a_changed_chat_or_prompt_is_another_run(run, settings, files, tmp_path):

@@ -67,6 +67,13 @@ class _Tokenised(NamedTuple):
     notes: list[str]
 
 
+class _TokenCache(WeakKeyDictionary[Document, dict[tuple[Example, ...], _Tokenised]]):
+    """Keeps a text's tokens for as long as the caller keeps the text. A pickled copy starts empty."""
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return type(self), ()
+
+
 class Prompter:
     """A tokenizer, its chat template, and the words that go before a document."""
 
@@ -83,8 +90,7 @@ class Prompter:
         parts = pieces(intro.strip())
         split = 1 + [name for _, name in parts].index("document")
         self._opening, self._closing = ("".join(text for text, _ in side) for side in (parts[:split], parts[split:]))
-        # A text is tokenised once, and its tokens are kept for as long as the caller keeps the text.
-        self._tokenised: WeakKeyDictionary[Document, dict[tuple[Example, ...], _Tokenised]] = WeakKeyDictionary()
+        self._tokenised = _TokenCache()
 
     def readable(self, document: Document) -> Document:
         """A chat without what the template strips from its messages, such as the reasoning of earlier turns."""

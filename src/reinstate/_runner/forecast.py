@@ -108,4 +108,4 @@ def _work(plan: Plan, steps: list[Step]) -> Iterator[str]:
         f"roughly {operations / 1e12:,.0f} TFLOP. `reinstate bench` times a pass on this machine."
     )
     if manifest.settings.think:
-        yield f"Beyond that, the model generates up to {manifest.settings.think:,} tokens for each answer and each edit."
+        yield f"Beyond that, the model generates up to {manifest.settings.think:,} tokens before each answer."
