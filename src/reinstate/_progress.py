@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from tqdm.auto import tqdm
 
-_FORMAT = "{desc}: {percentage:3.0f}% {bar} {n_fmt}/{total_fmt} {unit}, {elapsed} spent, {remaining} left"
-_LOG_FORMAT = "{desc}: {n_fmt}/{total_fmt} {unit}, {elapsed} spent, {remaining} left"
+_FORMAT = "{desc}: {percentage:3.0f}% {bar} {n_fmt}/{total_fmt} {unit}, {elapsed} spent"
+_LOG_FORMAT = "{desc}: {n_fmt}/{total_fmt} {unit}, {elapsed} spent"
 
 
 def tell(message: str) -> None:
@@ -27,9 +27,12 @@ class _Lines:
 
 @contextmanager
 def progress(
-    description: str, total: int, unit: str, done: int = 0, lasting: bool = False
+    description: str, total: int, unit: str, done: int = 0, lasting: bool = False, steady: bool = True
 ) -> Iterator[Callable[[int], None]]:
-    """Yields advance(n). A bar that is not `lasting` appears only if the work takes a while, and then goes."""
+    """Yields advance(n). A bar that is not `lasting` appears only if the work takes a while, and then goes.
+
+    Work that is not `steady` gets no time left. In a reading, each token takes longer than the one before.
+    """
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     with tqdm(
         desc=description,
@@ -41,7 +44,8 @@ def progress(
         mininterval=0.2 if live else 30,
         miniters=1,
         smoothing=0,
-        bar_format=_FORMAT if live else _LOG_FORMAT,
+        position=None if live else 0,  # a nested bar moves the cursor, which a log would show as text
+        bar_format=(_FORMAT if live else _LOG_FORMAT) + (", {remaining} left" if steady else ""),
         file=sys.stderr if live else _Lines(),
     ) as bar:
         yield bar.update

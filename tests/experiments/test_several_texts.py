@@ -1,13 +1,16 @@
 """A study with several test texts, on `planted`."""
 
+import json
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from command import invoke, refusal, succeed
+from templates import told
 
 import reinstate
+from reinstate._runner.worker import Worker
 from reinstate._text.search import repeated_fractions, shared_fraction
 
 STORIES = {name: reinstate.document(f"story:{name}") for name in ("glacier", "orchard", "tram")}
@@ -185,3 +188,37 @@ def test_repeats_among_many_texts_are_those_of_each_two():
     tram = STORIES["tram"]
     texts = [reinstate.Document.from_text(tram.passage(500, 800), "a"), STORIES["orchard"], tram.cut(3), tram.cut(600)]
     assert list(repeated_fractions(texts)) == [(0, 3, shared_fraction(texts[0], texts[3]))]
+
+
+def test_a_chat_beside_a_story_with_worked_examples(tmp_path, planted):
+    (tmp_path / "chat.json").write_text(json.dumps(told()))
+    texts, sizes = [tmp_path / "chat.json", write(tmp_path / "story.txt", "tram")], SIZES | {"segment_words": 6}
+    run = reinstate.run_study(tmp_path / "run", text=texts, fit=None, steps="no_document", pairs=3, shots=2, **sizes)
+    assert run.summary["behaviour"]["intact"]["by_text"].keys() == {"chat", "story"}
+    rows = run.table("trials").query("condition == 'no_document' and document == 'story'")
+    shots = reinstate.worked_examples(run.document("story"), 2, 6)
+    expected = planted.read(None, shots=shots).judge(as_pairs(rows))
+    assert rows["logp_a"].tolist() == pytest.approx(expected["logp_a"].tolist(), abs=1e-4)
+    assert shots[0].question in succeed("prompt", run.path, "--trial", rows["trial"].iloc[0])
+    succeed("stimuli", run.path, "--participants", 2, "--each", 1, "--out", tmp_path / "out")
+    turns = [f"{message['role'].title()}:\n{message['content']}" for message in told()]
+    assert (tmp_path / "out/text-chat.txt").read_text("utf-8") == "\n\n".join(turns) + "\n"
+
+
+def test_an_interruption_between_texts_loses_nothing(run, monkeypatch):
+    asked, work = [], Worker.run
+
+    def stopping_once(self, source, function, items, arguments):
+        if source.document.name == "part10" and None not in asked:
+            asked.append(None)
+            raise KeyboardInterrupt
+        asked.append(len(items) * (not source.document.name.endswith("shuffled")))
+        return work(self, source, function, items, arguments)
+
+    monkeypatch.setattr(Worker, "run", stopping_once)
+    command = ("intervene", run.path, "--alpha", 2, "--random-directions", 0, "--no-controls")
+    assert invoke(*command).status and run.table("interventions").query("alpha == 2").empty
+    succeed(*command)
+    assert (
+        sum(filter(None, asked)) == len(run.table("interventions").query("alpha == 2 and condition == 'intact'")) == 48
+    )

@@ -126,7 +126,7 @@ class LanguageModel:
             raise InputError("Recording while reading needs sites in `record`, and at least one of `passages`.")
         spans = [in_document(passages, prefix)] if names else []
         recorders, hooks = [recorder_of(sites, name, spans) for name in names], reading_hooks(edits, sites, prefix)
-        with progress("Reading", len(prefix.ids), "tokens") as advance:
+        with progress("Reading", len(prefix.ids), "tokens", steady=False) as advance:
             cache = self._engine.read(prefix.ids, [*hooks, *recorders], rope, advance)
         recorded = {str(each.site): require_finite(torch.cat(each.results()[0])) for each in recorders}
         return Memory(Reading(self._engine, self._check, state, prefix, cache, hooks), recorded)

@@ -122,7 +122,7 @@ class Reading:
         layers = 1 + max(recorder.site.layer for recorder in recorders)
         hooks = [*self.read_with, *reading_hooks(edits, self.engine.sites, self.prefix), *recorders]
         self.check.before_use(self.cache.length)
-        with progress("Reading", self.cache.length, "tokens") as advance:
+        with progress("Reading", self.cache.length, "tokens", steady=False) as advance:
             self.engine.read(self.prefix.ids, hooks, self.cache.rope, advance, layers)
 
     def stop_tokens(self) -> set[int]:

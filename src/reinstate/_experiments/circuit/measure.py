@@ -234,7 +234,7 @@ def _split(
     recorders = [recorder_of(sites, str(site), [[reading.prefix.document_span]]) for site in present]
     ids, spans = reading.prefix.ids, _spans(memory, starts, words)
     hooks = [*reading_hooks(_at_their_means(sets[0].item(), means), sites, reading.prefix), *recorders]
-    with progress("Reading", len(ids), "tokens") as advance:
+    with progress("Reading", len(ids), "tokens", steady=False) as advance:
         found = split_projection(reading.engine, ids, reading.cache.rope, value, unit, present, spans, hooks, advance)
     parts = np.full((len(spans), len(names) + 1), np.nan, np.float32)
     averages = np.zeros((len(names), max(map(sites.width, present))), np.float32)

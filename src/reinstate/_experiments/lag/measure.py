@@ -8,7 +8,7 @@ import pandas as pd
 from reinstate._api.localize import mean_over_slots
 from reinstate._api.memory import Memory
 from reinstate._experiments.lag.results import LAGS
-from reinstate._experiments.localize.measure import record, trials_on
+from reinstate._experiments.localize.measure import attended, record, trials_on
 from reinstate._prompts.fitting import tokens_of
 from reinstate._prompts.question import Passage
 from reinstate._prompts.sort import Wording, questions_of
@@ -27,9 +27,7 @@ def attention(study: Study) -> None:
     top = min(_TOP, math.ceil(len(ranked) / 2))  # a small model still keeps some heads as controls
     controls = stream(study.settings.seed, "control heads").permutation(ranked[top:])[:_CONTROLS].tolist()
     heads = pd.DataFrame({"head": ranked[:top] + controls, "role": ["top"] * top + ["control"] * len(controls)})
-    names = study.manifest.names("heldout")
-    # The last shuffled one: in running text, neighbours are alike in topic and not only in time.
-    name = ([name for name in names if name.endswith("-shuffled")] or names)[-1]
+    name = attended(study)
     record(study, [name])  # if its representations were deleted
     document, trials, words = study.document(name), trials_on(study, name), study.settings.segment_words
     arguments = {"wording": study.wording, "heads": heads["head"].tolist(), "words": words}

@@ -14,13 +14,22 @@ from reinstate._stats import localization
 def localize(study: Study) -> None:
     names = [study.only("fit").name, *study.manifest.names("heldout")]
     if not study.has("heads.parquet", "directions.safetensors", "localization.json"):
-        record(study, names)
+        record(study, sorted(names, key=lambda name: name == attended(study)))  # last, so the next step has it read
         vectors = (study.tensors(f"representations/{name}") for name in names)  # one at a time: each may be gigabytes
         found = localization.localize(next(vectors), vectors, study.settings.seed, study.manifest.model.present)
         study.write_tensors("directions", found.directions)
         study.write_json("localization", found.info)
         study.write_table("heads", found.heads)
     study.write_table("segments", pd.concat(_segments_of(study, name) for name in names))
+
+
+def attended(study: Study) -> str:
+    """The held-out document on which attention is followed.
+
+    It is the last shuffled one: in running text, neighbours are alike in topic and not only in time.
+    """
+    names = study.manifest.names("heldout")
+    return ([name for name in names if name.endswith("-shuffled")] or names)[-1]
 
 
 def record(study: Study, names: Iterable[str]) -> None:
