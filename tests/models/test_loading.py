@@ -353,3 +353,13 @@ def test_what_only_a_pass_can_show_is_refused_before_the_weights_load(family, ca
     tiny_config(family).save_pretrained(tmp_path)
     tokenizer().save_pretrained(tmp_path)
     assert cause in refusal(tmp_path)
+
+
+def test_random_weights_are_not_chaotic_where_a_learned_norm_scales_the_attention(tmp_path):
+    """Gemma 4 with its norms at 1 has scores of about ±16. Rounding then grows with each layer, and the check fails."""
+    deep = {"num_hidden_layers": 24, "layer_types": ["sliding_attention", "full_attention"] * 12}
+    folder = saved(tmp_path, tiny_model("gemma4_unified_text", head_dim=256, global_head_dim=256, **deep))
+    lm, asked = reinstate.load(folder, device="cpu", dtype="bfloat16", random_init=True), questions(story())
+    found = lm.read(story()).record(asked).output
+    truth = reinstate.LanguageModel(lm.model.float(), lm.tokenizer).read(story()).record(asked).output
+    assert (found - truth).norm() < 0.1 * truth.norm()

@@ -159,12 +159,23 @@ def random_model(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | st
         for gpu in gpus:
             torch.cuda.default_generators[gpu].manual_seed(seed + (gpus.index(gpu) << 32))  # else layers would repeat
         model.initialize_weights()
+        _temper_attention(model)
     if unset := [name for name, parameter in model.named_parameters() if parameter.flatten()[-1].isnan()]:
         raise InputError(f"{type(model).__name__} does not initialise {unset[0]}. It cannot run with random_init.")
     # A seed gives other weights on another kind of device, so runs record which weights they really had.
     signs = b"".join((parameter.flatten()[-64:] > 0).cpu().numpy().tobytes() for parameter in model.parameters())
     model.config.random_weights = hashlib.sha256(signs).hexdigest()[:16]
     return _dispatched(model, device_map)
+
+
+def _temper_attention(model: Any) -> None:
+    """Some families leave the usual 1/√d of attention to a learned norm. With that norm at 1 the model is chaotic.
+
+    Rounding then grows with every layer until it is as large as the logits, and no result can be checked or repeated.
+    """
+    for module in model.modules():
+        if getattr(module, "scaling", None) == 1 and hasattr(getattr(module, "q_norm", None), "weight"):
+            module.q_norm.weight /= module.q_norm.weight.shape[-1] ** 0.5
 
 
 def _allocated(spec: ModelSpec, dtype: torch.dtype, device_map: DeviceMap | str) -> Any:
