@@ -148,6 +148,15 @@ def test_the_opening_runs_once_unless_an_edit_or_a_callers_hook_needs_it(monkeyp
     assert whole == [(len(asked), 0)]
     edit = (0, 1, [(start, len(prompts[0].input_ids))], torch.zeros_like)
     assert_close(scores[0], label_scores(lm.model, prompts[0], [edit]))
+    # One edit of the opening does not keep many others from sharing it.
+    variants = {head: reinstate.Zero(head) for head in lm.heads[:4]} | {"whole": reinstate.Zero("L0H1", at="all")}
+    with monkeypatch.context() as patch:
+        patch.setattr(engine, "call", watched)
+        ran.clear()
+        table = memory.ask_each(asked, variants)
+    assert ran.count(whole[0]) == 1 < len(ran)
+    assert_close(table.loc["whole"].to_numpy(), scores)
+    assert_close(table.loc["L0H2"].to_numpy(), memory.ask(asked, variants["L0H2"]).to_numpy())
     with lm.model.model.norm.register_forward_hook(lambda *_: None), pytest.warns(match="have changed"):
         assert passes()[1] == whole
 

@@ -128,16 +128,18 @@ class Engine:
         """
         found = torch.zeros(len(variants), len(sequences), 0 if labels is None else labels.shape[1])
 
-        def run_batch(prefix: PrefixCache, batch: Batch) -> None:
-            forward = self._passes(prefix, batch, labels, resuming=len(variants) > 1)
-            for index in sorted(range(len(variants)), key=lambda index: self._lowest(variants[index])):
+        def run_batch(group: list[int], prefix: PrefixCache, batch: Batch) -> None:
+            forward = self._passes(prefix, batch, labels, resuming=len(group) > 1)
+            for index in sorted(group, key=lambda index: self._lowest(variants[index])):
                 scores = forward(variants[index], scored=labels is not None)
                 if labels is not None:
                     found[index, batch.rows] = scores.cpu()
-            advance(len(batch.rows) * len(variants))
+            advance(len(batch.rows) * len(group))
 
         with self._attached(prefix):
-            self._in_batches(prefix, sequences, variants, labels, self._bytes_per_token, run_batch)
+            for group in self._groups(prefix, sequences, variants):
+                hooks, work = [variants[index] for index in group], functools.partial(run_batch, group)
+                self._in_batches(prefix, sequences, hooks, labels, self._bytes_per_token, work)
         return require_finite(found)
 
     def each_batch(
@@ -337,7 +339,8 @@ class Engine:
         longest = max(map(len, sequences), default=1)
         self._check_length(prefix.length, prefix.length + longest)
         self.check_tokens([*map(max, sequences), 0 if labels is None else int(labels.max())])
-        shared = self._shared_tokens(prefix, sequences, variants)
+        shared = min(self._shareable(prefix, sequences, variants))
+        shared *= shared * (len(sequences) * len(variants) - 1) >= _WORTH_SHARING
         opening, sequences = sequences[0][:shared] if shared else [], [sequence[shared:] for sequence in sequences]
         longest -= shared
         opened = functools.cache(lambda: self._followed_by(prefix, opening))  # late, so that it too can be retried
@@ -352,13 +355,22 @@ class Engine:
 
         self._in_pieces(prefix, len(order), longest, cost, next_batch, sum(map(len, sequences)))
 
-    def _shared_tokens(self, prefix: PrefixCache, sequences: Sequences, variants: Sequence[Sequence[Hook]]) -> int:
-        """How many of the sequences' first tokens run only once. A caller's own hooks always see whole questions."""
+    def _shareable(self, prefix: PrefixCache, sequences: Sequences, variants: Sequence[Sequence[Hook]]) -> list[int]:
+        """For each variant, how many first tokens can run only once. A caller's own hooks see whole questions."""
         columns = zip(*(sequence[:-1] for sequence in sequences), strict=False)
-        common = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        shared = int(min([common, *(hook.first_token - prefix.length for hooks in variants for hook in hooks)]))
-        worthwhile = shared > 0 and shared * (len(sequences) * len(variants) - 1) >= _WORTH_SHARING
-        return shared if worthwhile and not has_hooks(self.model) else 0
+        common = 0 if has_hooks(self.model) else len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+        untouched = (min((hook.first_token for hook in hooks), default=math.inf) - prefix.length for hooks in variants)
+        return [int(max(0, min(common, tokens))) for tokens in untouched]
+
+    def _groups(self, prefix: PrefixCache, sequences: Sequences, variants: Sequence[Sequence[Hook]]) -> list[list[int]]:
+        """The variants that run together. Those that touch the opening go apart, if that saves more than it repeats."""
+        shareable, every = self._shareable(prefix, sequences, variants), list(range(len(variants)))
+        most, below = max(shareable), [self._lowest(hooks) / len(self.shapes) for hooks in variants]
+        late, early = ([index for index in every if (shareable[index] == most) == side] for side in (True, False))
+        if not early:
+            return [every]
+        saved = (most - min(shareable)) / max(map(len, sequences)) * sum(1 - below[index] for index in late)  # passes
+        return [late, early] if saved > max(below[index] for index in early) else [every]
 
     def _followed_by(self, prefix: PrefixCache, opening: Sequence[int]) -> PrefixCache:
         if not opening:
