@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from stats.simulate import draw_pairs, edited_rows, log_probabilities, trials_table
 
+from reinstate._experiments.circuit import TABLES, effects
 from reinstate._experiments.lag.results import LAGS
 from reinstate._experiments.summary import findings, summarize
 from reinstate._experiments.sweep.results import sweep_table
@@ -182,6 +183,36 @@ def add_profile(run):
     run.write_table("profile_facts", heads[["head"]].assign(fact=0, depth=0.5, tokens=20, hits=1 * top))
 
 
+def add_circuit(run):
+    """Two heads of layer 0 write the code, and the top head's MLP reads it."""
+    rng, head, writers = np.random.default_rng(4), run.top_head, ["L0H0", "L0H1"]
+    places, names = pd.DataFrame({"document": "one", "position": 50 * np.arange(40)}), ["embed", *writers, "L0.mlp"]
+    parts = np.outer(places["position"], [0, 0.7, 0.3, 0]) + rng.normal(0, 20, (40, 4))
+    silenced = [("unedited", 0, []), ("together", 1, writers), ("alone", 1, writers[:1]), ("alone", 2, writers[1:])]
+    segments = pd.concat(
+        places.assign(kind=kind, draw=draw, silenced=",".join(each), projection=parts @ ~np.isin(names, each))
+        for kind, draw, each in [*silenced, ("random", 1, ["embed", "L0.mlp"])]
+    )
+    shares = effects.shares(places, names, np.column_stack([parts, parts.sum(1)]), 0)
+    trials = run.table("trials").query("condition == 'intact'")
+    margin = 1 + rng.normal(0, 0.5, len(trials) // 2)
+    left = {
+        ("unedited", ""): 1,
+        (head, "all"): 0,
+        (f"{head.split('H')[0]}.mlp", "mlp"): 0.1,
+        ("logits", "logits"): 0.99,
+    }
+    answers = pd.concat(
+        trials.assign(component=component, path=path, **log_probabilities(share * margin))
+        for (component, path), share in left.items()
+    )
+    paths = pd.DataFrame(list(left)[2:], columns=["component", "path"]).assign(estimate=[-0.5, 0.0])
+    readers = effects.reader_rows(paths.assign(effect=0.0, low=0.0, high=0.0), answers)
+    rows = [*effects.writer_rows([shares], [writers], segments, 0).to_dict("records"), *readers.to_dict("records")]
+    for name, table in zip(TABLES, (pd.DataFrame(rows, columns=effects.COLUMNS), segments, answers), strict=True):
+        run.write_table(name, table.assign(head=head))
+
+
 def add_people(run, starts, bins, participants=97, each=10):
     """They are right 55% of the time, and the model 80%."""
     rng = np.random.default_rng(3)
@@ -239,4 +270,5 @@ def whole_study(path, top=TOP, swept=12, pairs=120, segments=20, **described):
         summary_of(
             add_heads(new_run(path / variant.replace("_", "-"), **described, **{variant: True}), top, trs, seed=seed)
         )
-    return add_answers(run, pairs=pairs, swept=swept)
+    add_circuit(add_answers(run, pairs=pairs, swept=swept))
+    return run

@@ -51,8 +51,9 @@ def test_python_snippets_run_and_print_what_is_shown(page, monkeypatch, planted)
     assert follow(page)
 
 
-def test_the_notebook_is_the_walk_through():
-    assert (manual.DOCS / "walkthrough.ipynb").read_text("utf-8") == manual.notebook(), "Run python scripts/manual.py"
+@pytest.mark.parametrize("file", manual.MADE)
+def test_the_notebook_and_the_reference_follow_their_sources(file):
+    assert (manual.DOCS / file).read_text("utf-8") == manual.MADE[file](), "Run python scripts/manual.py"
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)

@@ -77,7 +77,7 @@ def test_the_planted_model_answers_first_whatever_is_asked(tmp_path, command):
     assert temporal["heads"] == "L1H1"
     assert temporal["delta_accuracy"]["high"] < 0
     assert abs(random["delta_accuracy"]["value"]) < 0.07
-    for phrase in ("came last?", "below the chance level of 0.5, so no edit could be tested", "damage to retrieval?"):
+    for phrase in ("came last?", "below chance on this task, so no edit could be tested", "damage to retrieval?"):
         assert phrase in printed
     assert "reinstate tasks" not in printed
 

@@ -142,7 +142,8 @@ PARTS = st.lists(st.sampled_from(["ice", " ", "\n", "\n\n", "\t", '"', "\\", "é
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(st.sampled_from(["user", "assistant", "tool"]), PARTS), max_size=5))
 def test_any_order_of_roles_and_spacing_gives_the_templates_own_ids(turns):
-    messages = [user("Hello."), *({"role": role, "content": "".join(parts)} for role, parts in turns)]
+    opening = user("Hello. " * 70)  # so that the characters which these tokenizers lack stay under a tenth
+    messages = [opening, *({"role": role, "content": "".join(parts)} for role, parts in turns)]
     for tokenizer in map(templated, ["reasoning", "escaping"]):
         prefix = PromptPrefix(Prompter(tokenizer), chat(messages))
         assert prefix.ids + prefix.encode(SORT("x", "y")).ids == own_ids(tokenizer, [*messages, QUESTION], SORT.reply)

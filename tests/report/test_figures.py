@@ -14,7 +14,7 @@ FIGURES = {
     "accuracy-by-distance", "accuracy-by-position", "head-maps", "head-scores", "ridge-probes", "projection",
     "attention-map", "alpha-curve", "alpha-by-distance", "removal-controls", "sweep", "sweep-maps", "origin",
     "origin-top-head", "lag", "tasks", "order-by-phase", "trs-ranked", "accuracy-after-edit", "summary",
-    "head-kinds", "token-lag", "agreement", "people-by-pair",
+    "head-kinds", "token-lag", "agreement", "people-by-pair", "circuit", "circuit-writers", "circuit-readers",
 }  # fmt: skip
 
 

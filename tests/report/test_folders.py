@@ -16,7 +16,7 @@ from report.reading import data_of, figures_in, page_of, panels_of, plotted, tex
 
 pytestmark = pytest.mark.usefixtures("no_print")
 
-BEHAVIOUR = {"summary", "accuracy-by-distance", "accuracy-by-position"}
+BEHAVIOUR = {"summary", "accuracy-by-distance", "accuracy-by-position", "agreement", "people-by-pair"}
 HEADS = {"summary", "order-by-phase", "trs-ranked", "head-maps", "head-scores", "ridge-probes", "projection"}
 
 

@@ -43,9 +43,8 @@ def judged(pairs, path):
 def test_every_file_of_a_run_is_declared_by_a_step(whole):
     declared = {file for step in STEPS.values() for file in step.owns}
     general = {"manifest.json", "summary.json", "documents", ".lock"}
-    assert {path.name for path in whole.path.iterdir()} - general == declared - {
-        file for name in ("humans", "tasks") for file in STEPS[name].owns
-    } - {"booksort.csv"}
+    not_run = {file for name in ("humans", "tasks", "circuit", "profile", "prompts") for file in STEPS[name].owns}
+    assert {path.name for path in whole.path.iterdir()} - general == declared - not_run - {"booksort.csv"}
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,13 @@ from reinstate._figures.parts import Figure, Section, row, with_tips
 from reinstate._figures.wording import count, precise, why_untestable
 from reinstate._run.folder import RunFolder
 
-_NAMED, _OTHER = "Named", "Not named"
-_LOOKS = {_NAMED: Look(BLUE, "diamond"), _OTHER: Look(GREY)}
+_WRITER, _BACKUP, _READER, _OTHER = "Writer", "Backup", "Reader", "Other"
+_WRITERS = {_WRITER: Look(ORANGE, "diamond"), _BACKUP: Look(BLUE, "square"), _OTHER: Look(GREY)}
+_READERS = {_READER: Look(GREEN, "diamond"), _OTHER: Look(GREY)}
 _COLUMNS = {"Writers": 66, "The head": 246, "Readers": 426, "The answer": 596}  # their middles, in pixels
 _WIDTH, _BOX, _PITCH, _THICKEST = 664, (62, 18), 46, 9  # a box's half width and half height
 _MOST_DRAWN, _LISTED = 8, 10
+_SHARE = "{:z.0%} of the slope"
 
 
 def sections(run: RunFolder) -> Iterator[Section]:
@@ -34,23 +36,20 @@ def _diagram(found: Circuit) -> Figure:
     writers, readers = found.writers.named[:_MOST_DRAWN], found.readers.named[:_MOST_DRAWN] if found.readers else []
     rest = 1 - sum(each.share.value for each in writers)
     largest = max((abs(each.delta_margin.value) for each in readers), default=1)
-    boxes = [
-        _box("Writers", each.component, f"{each.share.value:z.0%} of the slope", ORANGE, each.share.value)
-        for each in writers
-    ]
-    boxes.append(_box("Writers", "all others" if writers else "none is named", f"{rest:z.0%} of the slope", PALE, rest))
+    boxes = [_box("Writers", each.component, _SHARE, ORANGE, each.share.value, each.share.value) for each in writers]
+    boxes.append(_box("Writers", "all others" if writers else "none is named", _SHARE, PALE, rest, rest))
     if backups := found.writers.backups:
         more = f" and {len(backups) - 1} more" if len(backups) > 1 else ""
         boxes.append(_box("Writers", f"{backups[0].component}{more}", "only as backup", PALE))
-    boxes.append(_box("The head", found.head, f"τ {found.writers.tau.value:z.2f} at encoding", BLUE))
+    boxes.append(_box("The head", found.head, "τ {:z.2f} at encoding", BLUE, found.writers.tau.value))
     for each in readers:
         name = "no reader: direct" if each.path == LOGITS else path_name(each.component, each.path)
         effect = each.delta_margin.value
-        boxes.append(_box("Readers", name, f"{effect:+.2g} nats", GREEN, -effect / largest))
+        boxes.append(_box("Readers", name, "{:+.2g} nats", GREEN, effect, -effect / largest))
     if not readers:
         boxes.append(_box("Readers", "none is named", "" if found.readers else "not measured", PALE))
-    whole = f"all paths: {found.readers.all_paths.delta_margin.value:+.2g} nats" if found.readers else ""
-    data = pd.DataFrame([*boxes, _box("The answer", "margin", whole, INK)])
+    whole = ("all paths: {:+.2g} nats", found.readers.all_paths.delta_margin.value) if found.readers else ("", np.nan)
+    data = pd.DataFrame([*boxes, _box("The answer", "margin", whole[0], INK, whole[1])])
     caption = (
         f"Left: the components that write the code in {found.head}'s values while the document is "
         "read, with their shares of its slope on position. Right: the paths along which removing that code from the "
@@ -59,13 +58,13 @@ def _diagram(found: Circuit) -> Figure:
     )
     if found.readers and (reason := why_untestable(found.readers.accuracy_unedited)):
         caption += f" {reason}, so these readers move an answer that is no better than a guess."
-    return Figure(
-        "circuit", "Writers, the head, readers and the answer", caption, data.drop(columns="ink"), _drawn(data)
-    )
+    title = "Writers, the head, readers and the answer"
+    return Figure("circuit", title, caption, data[["column", "name", "value"]], _drawn(data.drop(columns="value")))
 
 
-def _box(column: str, name: str, text: str, ink: str, weight: float = 0) -> dict[str, Any]:
-    return {"column": column, "name": name, "text": text, "ink": ink, "weight": weight}
+def _box(column: str, name: str, text: str, ink: str, value: float = np.nan, weight: float = 0) -> dict[str, Any]:
+    """`text` has a place for the value, and `weight` is the width of the box's line."""
+    return {"column": column, "name": name, "value": value, "text": text.format(value), "ink": ink, "weight": weight}
 
 
 def _drawn(boxes: pd.DataFrame) -> Spec:
@@ -121,9 +120,8 @@ def _writers(head: str, found: Writers, table: pd.DataFrame) -> Figure:
     others = table[table["component"] != REMAINDER]
     shown = (others["round"] == 1) | others.index.isin(others["effect"].abs().nlargest(_LISTED).index)
     listed = pd.concat([others[shown], table[table["component"] == REMAINDER]])
-    shares = listed.assign(
-        label=listed["component"], value=listed["effect"], series=np.where(listed["named"], _NAMED, _OTHER)
-    )
+    series = np.select([listed["round"] == 1, listed["named"]], [_WRITER, _BACKUP], _OTHER)
+    shares = listed.assign(label=listed["component"], value=listed["effect"], series=series)
     taus = [row(found.tau, label="nothing", series=_OTHER)]
     for each in shares.dropna(subset="tau").itertuples():
         taus.append(
@@ -132,14 +130,15 @@ def _writers(head: str, found: Writers, table: pd.DataFrame) -> Figure:
     for each in (each for each in found.rounds if len(each.components) > 1):
         backups = len(each.components) - len(found.named)
         label = f"and {count(backups, 'backup')}" if backups else f"{len(found.named)} writers together"
-        taus.append(row(each.tau, label=label, series=_NAMED))
+        taus.append(row(each.tau, label=label, series=_BACKUP if backups else _WRITER))
     taus += [row(each.tau, label=f"random draw {n}", series=_OTHER) for n, each in enumerate(found.random, 1)]
     panels, tables = [], {"share": shares, "tau": pd.DataFrame(taus)}
+    looks = {name: look for name, look in _WRITERS.items() if name != _BACKUP or found.backups}
     for rows, title, x, zero in (
         (tables["share"], "What each adds", charts.quantity("value", "Share of the slope"), "none"),
         (tables["tau"], "After silencing", charts.quantity("value", maps.TAU_ENC), "chance"),
     ):
-        marks = charts.forest(with_tips(rows, rows["label"]), x, _LOOKS)
+        marks = charts.forest(with_tips(rows, rows["label"]), x, looks)
         panels.append(charts.panel(title, [*marks, *charts.level(0, zero, "x")], 210, 17 * len(rows) + 12))
     data = pd.concat(rows.assign(measure=name) for name, rows in tables.items())[
         ["measure", "label", "value", "low", "high"]
@@ -157,14 +156,14 @@ def _writers(head: str, found: Writers, table: pd.DataFrame) -> Figure:
 def _readers(head: str, found: Readers, table: pd.DataFrame) -> Figure:
     ran = table[table["exact"]]
     labels = list(map(path_name, ran["component"], ran["path"]))
-    rows = ran.assign(label=labels, value=ran["effect"], series=np.where(ran["named"], _NAMED, _OTHER))
+    rows = ran.assign(label=labels, value=ran["effect"], series=np.where(ran["named"], _READER, _OTHER))
     rows = pd.concat([pd.DataFrame([row(found.all_paths.delta_margin, label="all paths", series=_OTHER)]), rows])
     rows, measured = with_tips(rows, rows["label"], signed=True), "Measured change in margin (nats)"
-    marks = [*charts.forest(rows, charts.quantity("value", measured), _LOOKS), *charts.level(0, "no effect", "x")]
+    marks = [*charts.forest(rows, charts.quantity("value", measured), _READERS), *charts.level(0, "no effect", "x")]
     x, both = charts.quantity("estimate", "Estimated change in margin (nats)"), ran[["estimate", "effect"]].to_numpy()
     agreement = [
         charts.diagonal(both.min(), both.max()),
-        charts.points(rows.dropna(subset="estimate"), x, charts.quantity("value", measured), _LOOKS),
+        charts.points(rows.dropna(subset="estimate"), x, charts.quantity("value", measured), _READERS),
     ]
     panels = [
         charts.panel("Paths that were run", marks, 220, 17 * len(rows) + 12),

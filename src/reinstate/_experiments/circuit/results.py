@@ -108,20 +108,21 @@ def _who_writes(head: str, found: Writers) -> Answer:
     text += f" Of {screened}, the largest shares of its slope are: {shares}. With {count(len(found.named), 'writer')}"
     text += f" silenced while reading, {_left(first)}."
     if found.backups:
-        backups = listed([each.component for each in found.backups], "component")
-        text += f" What is left comes from {backups}; with those silenced too, {_left(last)}."
+        others = listed([each.component for each in found.backups], "component")
+        text += f" What is left comes from {others}; with those silenced too, {_left(last)}."
     if taus := [each.tau.value for each in found.random]:
         text += f" After {len(taus)} random draws of {count(len(last.components), 'component')}, τ is "
         text += f"{', '.join(format(each, 'z.2f') for each in sorted(taus))}."
     names = listed([each.component for each in found.named], "component")
-    without = "it" if len(last.components) == 1 else "them"
-    without += f" and {count(len(found.backups), 'backup')}" if found.backups else ""
+    them, backups = "it" if len(found.named) == 1 else "them", count(len(found.backups), "backup")
     if last.survives:
+        without = f"{them} and {backups}" if found.backups else them
         return "unclear", f"The code comes most from {names}, but survives without {without}.", text
+    lost = f"but is lost only if we silence {backups} too" if found.backups else f"and is lost without {them}"
     if 2 * sum(each.survives for each in found.random) <= len(found.random):
-        control = "as it is without as many random components" if found.random else "but no control is possible"
-        return "unclear", f"The code comes from {names} and is lost without {without}, {control}.", text
-    return "yes", f"The code comes from {names}, and is lost without {without}.", text
+        control = "it is lost without as many random components too" if found.random else "no control is possible"
+        return "unclear", f"The code comes from {names}, {lost}; {control}.", text
+    return "yes", f"The code comes from {names}, {lost}.", text
 
 
 def _left(silencing: Silencing) -> str:
@@ -131,9 +132,10 @@ def _left(silencing: Silencing) -> str:
 def _who_reads(head: str, found: Readers | None) -> Answer:
     if found is None:
         return "untested", "The paths could not be screened, and the run's notes say why.", ""
+    ran = "all" if found.run == found.screened else f"the leading {found.run}"
     text = (
-        f"Of {count(found.screened, 'path')}, the leading {found.run} were run exactly on "
-        f"{count(found.pairs, 'other pair')} of {found.document}. Removing the direction along all paths changes the "
+        f"Of {count(found.screened, 'path')}, {ran} were run exactly on "
+        f"{count(found.pairs, 'pair')} of {found.document}. Removing the direction along all paths changes the "
         f"mean margin by {precise(found.all_paths.delta_margin)} and accuracy by "
         f"{change(found.all_paths.delta_accuracy)}."
     )

@@ -23,8 +23,10 @@ def _scores(heads: pd.DataFrame, top: HeadProfile) -> Figure:
     rows, x, panels = maps.with_standing(heads).assign(tip=heads["head"]), charts.quantity("trs", "TRS"), []
     for key, kind in KINDS.items():
         y = charts.quantity(key, "Score", (-0.04, 1.12), values=[0, 0.25, 0.5, 0.75, 1], format=".2f")
-        marks = [*charts.level(kind.threshold, "threshold", dash=charts.DOTS), *maps.head_points(rows, x, y, top.head)]
-        panels.append(charts.panel(kind.name.capitalize(), marks, height=160))
+        marks = [*charts.level(kind.threshold, dash=charts.DOTS), *maps.head_points(rows, x, y, top.head)]
+        panels.append(
+            charts.panel(kind.name.capitalize(), marks, height=160, subtitle=f"Dotted: the threshold, {kind.threshold}")
+        )
     caption = (
         "Each point is a head. Random tokens are shown twice, and the first three scores are the attention from a "
         "token of the second copy to its first copy, to the token after that, and to the token just before itself. "
