@@ -118,7 +118,8 @@ def _who_writes(head: str, found: Writers) -> Answer:
     if last.survives:
         without = f"{them} and {backups}" if found.backups else them
         return "unclear", f"The code comes most from {names}, but survives without {without}.", text
-    lost = f"but is lost only if we silence {backups} too" if found.backups else f"and is lost without {them}"
+    gone = "mostly lost" if last.tau.above() or last.tau.below() else "lost"
+    lost = f"but is {gone} only if we silence {backups} too" if found.backups else f"and is {gone} without {them}"
     if 2 * sum(each.survives for each in found.random) <= len(found.random):
         control = "it is lost without as many random components too" if found.random else "no control is possible"
         return "unclear", f"The code comes from {names}, {lost}; {control}.", text
