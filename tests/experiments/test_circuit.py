@@ -131,6 +131,15 @@ def test_hybrids_shared_keys_and_experts(family, head, device, tmp_path):
     assert set(readers["path"]) == {*paths, "logits"}
 
 
+def test_a_share_that_belongs_to_no_component_is_stated(planted_run, tmp_path):
+    run = reinstate.Run(shutil.copytree(planted_run, tmp_path / "run"))
+    assert "no component" not in run.to_frame().loc["writers", "evidence"]
+    table = run.table("circuit")
+    table.loc[table["component"] == "remainder", "effect"] = 0.4
+    table.to_parquet(run.path / "circuit.parquet")
+    assert "0.40 comes from no component" in run.to_frame().loc["writers", "evidence"]
+
+
 def test_rounding_noise_is_seldom_named_a_reader():
     """Sixteen paths with no effect and bf16's noise, beside a whole removal that has none either."""
     trials = measure.trials_of(reinstate.pairs(reinstate.document("story:tram"), 100, 10))

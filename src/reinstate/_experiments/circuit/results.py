@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from reinstate._experiments.circuit import ALL_PATHS, LOGITS, RANDOM, REMAINDER, TABLES, TOGETHER, UNEDITED
-from reinstate._experiments.circuit.effects import slope_left, survives, tau
+from reinstate._experiments.circuit.effects import SMALLEST_WRITER, slope_left, survives, tau
 from reinstate._figures.wording import Answer, Finding, change, count, listed, number, precise, why_untestable
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import Estimate, rank_agreement
@@ -102,11 +102,12 @@ def _who_writes(head: str, found: Writers) -> Answer:
     if not (found.tau.above() or found.tau.below()):
         return "untested", f"{head} stores no clear order along its direction, so there is no code to trace.", text
     if not found.named:
-        return "unclear", f"The code is spread thin: none of {screened} clearly adds even 2% of it.", text
+        answer = f"No writer stands out: none of {screened} clearly adds even {SMALLEST_WRITER:.0%} of the code."
+        return "unclear", answer, text + _unexplained(found)
     shares = "; ".join(f"{each.component} {number(each.share, level=0)}" for each in found.named[:4])
     first, last = found.rounds[0], found.rounds[-1]
-    text += f" Of {screened}, the largest shares of its slope are: {shares}. With {count(len(found.named), 'writer')}"
-    text += f" silenced while reading, {_left(first)}."
+    text += f" Of {screened}, the largest shares of its slope are: {shares}.{_unexplained(found)}"
+    text += f" With {count(len(found.named), 'writer')} silenced while reading, {_left(first)}."
     if found.backups:
         others = listed([each.component for each in found.backups], "component")
         text += f" What is left comes from {others}; with those silenced too, {_left(last)}."
@@ -124,6 +125,12 @@ def _who_writes(head: str, found: Writers) -> Answer:
         control = "it is lost without as many random components too" if found.random else "no control is possible"
         return "unclear", f"The code comes from {names}, {lost}; {control}.", text
     return "yes", f"The code comes from {names}, {lost}.", text
+
+
+def _unexplained(found: Writers) -> str:
+    if abs(found.remainder) < SMALLEST_WRITER:
+        return ""
+    return f" A share of {found.remainder:.2f} comes from no component, as from a recurrent block beside the attention."
 
 
 def _left(silencing: Silencing) -> str:
