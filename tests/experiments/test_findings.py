@@ -173,3 +173,16 @@ def test_the_phases_are_compared_along_their_own_directions(tmp_path, encoding, 
     finding = answers(run)["phases"]
     assert finding.verdict == verdict
     assert f"in {encoding} of 12 heads at encoding, and in {retrieval} at retrieval" in finding.text
+
+
+@pytest.mark.parametrize(("wrong", "both_pass"), [(12, True), (40, False)])
+def test_two_texts_that_are_each_above_chance_allow_a_test_of_removal(tmp_path, wrong, both_pass):
+    run = add_heads(new_run(tmp_path))
+    starts, bins = draw_pairs(np.random.default_rng(0), 80)
+    margins = [np.where(np.arange(80) < errors, -1.0, 1.0) for errors in (1, wrong)]
+    texts = [trials_table(starts, bins, each, first=80 * k).assign(document=f"t{k}") for k, each in enumerate(margins)]
+    run.write_table("trials", pd.concat(texts))
+    run.write_table("interventions", pd.concat(edit(trials, np.tile([1.0, -1.0], 40)) for trials in texts))
+    found = answers(run)
+    assert summary_of(run)["behaviour"]["intact"]["accuracy"]["low"] < 0.5
+    assert (found["ordering"].verdict == "yes") == (found["removal"].verdict != "untested") == both_pass

@@ -1,5 +1,6 @@
 """The `reinstate` command: arguments and messages only. Commands import their work lazily, so `--help` is quick."""
 
+import functools
 import io
 import os
 import sys
@@ -47,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _refuse_a_second_text()
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+            once = functools.cache(tell)  # each chunk of a step may give the same note
+            warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
             app(list(INVOCATION), prog_name="reinstate")
     except InputError as error:
         tell(f"Error: {error}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from reinstate._stats.intervals import CHANCE, Estimate
 
@@ -97,9 +97,14 @@ def text_by_text(estimates: Mapping[str, Estimate], *, signed: bool = False) -> 
     return f"Text by text: {each}." if each else ""
 
 
-def why_untestable(accuracy: Estimate) -> str | None:
+def above_chance_in_each(by_text: Mapping[str, Any]) -> bool:
+    """Of results with an `accuracy`. Two or three texts can all pass while their pooled interval is too wide to."""
+    return bool(by_text) and all(result.accuracy.above(CHANCE) for result in by_text.values())
+
+
+def why_untestable(accuracy: Estimate, by_text: Mapping[str, Any] = {}) -> str | None:
     """An edit can be tested only on a model that does the task."""
-    if accuracy.above(CHANCE):
+    if accuracy.above(CHANCE) or above_chance_in_each(by_text):
         return None
     level = "below" if accuracy.below(CHANCE) else "at" if accuracy.value < PROMISING else "not clearly above"
     return f"Accuracy is {level} chance, {number(accuracy)}"

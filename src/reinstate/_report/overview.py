@@ -74,7 +74,7 @@ def _removal(run: RunFolder) -> Panel | None:
     data = pd.DataFrame(found).assign(measure="accuracy")
     x = charts.category("series", "Its temporal direction", data["series"])
     subtitle = f"From {removed.accuracy_unedited.value:.2f} to {removed.accuracy.value:.2f}"
-    subtitle += ": not testable" if why_untestable(unedited.accuracy) else ""
+    subtitle += ": not testable" if why_untestable(unedited.accuracy, unedited.by_text) else ""
     rows = with_tips(data, data["series"])
     return _accuracies("Its removal", subtitle, rows, x, 162, linked=False), data, f"{caption}."
 

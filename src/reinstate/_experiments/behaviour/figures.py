@@ -55,7 +55,7 @@ def accuracy_rows(result: Condition, series: str, in_turns: bool = False) -> lis
 
 def untestable(run: RunFolder) -> str | None:
     """The warning that opens a section on edits, if the model does not do the task."""
-    reason = why_untestable(unedited.accuracy) if (unedited := main_result(run)) else None
+    reason = why_untestable(unedited.accuracy, unedited.by_text) if (unedited := main_result(run)) else None
     return reason and f"{reason}, so these edits cannot show whether the model's ordering depends on a head."
 
 

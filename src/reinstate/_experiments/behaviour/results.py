@@ -4,7 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from reinstate._figures.wording import NOT_RUN, PROMISING, Answer, Finding, Verdict, change, count, number, text_by_text
+from reinstate._figures.wording import (
+    NOT_RUN,
+    PROMISING,
+    Answer,
+    Finding,
+    Verdict,
+    above_chance_in_each,
+    change,
+    count,
+    number,
+    text_by_text,
+)
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import CHANCE, Estimate, Trend
 from reinstate._stats.sample import Answering, InBin, Record, Sample, correctness, pairs_of
@@ -116,7 +127,7 @@ def _ordering(run: RunFolder) -> Answer:
     evidence = f"Accuracy on {sample} is {number(result.accuracy)}. {how_it_answers(result)}"
     if result.ignores_labels:
         reading += ", but under this wording it gives the two labels almost no probability"
-    if result.ignores_labels or not result.accuracy.above(CHANCE):
+    if result.ignores_labels or verdict != "yes":
         evidence += f" {OTHER_WORDINGS}"
     return verdict, f"The model's ordering of passages{where} is {reading}.", evidence
 
@@ -189,6 +200,8 @@ def _against_chance(result: Condition) -> tuple[Verdict, str]:
     accuracy, sample = result.accuracy, "texts and pairs" if result.by_text else "pairs"
     if accuracy.above(CHANCE):
         return "yes", "above chance"
+    if above_chance_in_each(result.by_text):
+        return "yes", "above chance in each text, though these are too few to speak for other texts"
     if accuracy.below(CHANCE):
         return "no", "below chance: it prefers the wrong order"
     if accuracy.negligible(CHANCE):

@@ -150,7 +150,7 @@ def _removal(run: RunFolder, heads: str) -> Answer:
         return NOT_RUN
     effect, margin, names = edit.delta_accuracy, edit.delta_margin, name_heads(heads)
     action, text = f"Removing the temporal direction of {names}", f"Removal {_moves(edit)}."
-    if reason := why_untestable(unedited.accuracy):
+    if reason := why_untestable(unedited.accuracy, unedited.by_text):
         answer = "The model is not shown to do the task, so removal could not be tested."
         return "untested", answer, f"{reason}. {action} {_moves(edit)}."
     if effect.below():
@@ -177,7 +177,7 @@ def _amplification(run: RunFolder, heads: str) -> Answer:
         return NOT_RUN
     chosen = f", the best of {len(best.candidates)} on the other half of the pairs," if best.pairs_choosing else ""
     action, text = f"Amplifying {name_heads(heads)}", f"Scaling by α = {best.alpha:g}{chosen} {_moves(best)}."
-    if reason := why_untestable(unedited.accuracy):
+    if reason := why_untestable(unedited.accuracy, unedited.by_text):
         answer = "The model is not shown to do the task, so amplification could not be tested."
         return "untested", answer, f"{reason}. {text}"
     if best.delta_accuracy.above():

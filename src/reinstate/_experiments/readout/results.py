@@ -3,7 +3,7 @@
 from typing import Any
 
 from reinstate._experiments.behaviour.results import OTHER_WORDINGS, pairs_by_condition
-from reinstate._figures.wording import NOT_RUN, Answer, Finding, Verdict, number
+from reinstate._figures.wording import NOT_RUN, Answer, Finding, Verdict, above_chance_in_each, number
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import CHANCE
 from reinstate._stats.sample import Record, Sample, correctness
@@ -50,6 +50,8 @@ def _answer(result: Readout | None) -> Answer:
     if result.accuracy.below(CHANCE):
         return "no", f"On this text the code of {head} runs backwards.", text
     if not result.accuracy.above(CHANCE):
+        if above_chance_in_each(result.by_text):
+            return "yes", f"In each text, order can be read from {head} alone.", text
         verdict: Verdict = "no" if result.accuracy.negligible(CHANCE) else "unclear"
         return verdict, f"{head} alone does not clearly order the passages better than chance.", text
     answer = f"Order can be read from {head} alone"

@@ -99,7 +99,7 @@ def _answer(run: RunFolder) -> Answer:
         scope += ", the rest estimated" if result.estimated else ""
     if result.agreement is not None:
         scope += f"; estimates and measurements have a rank correlation of {result.agreement:z.2f}"
-    if (unedited := main_result(run)) and (reason := why_untestable(unedited.accuracy)):
+    if (unedited := main_result(run)) and (reason := why_untestable(unedited.accuracy, unedited.by_text)):
         answer = "The model is not shown to do the task, so the sweep could not show which heads matter."
         return "untested", answer, f"{reason}. {scope}."
     verdict, answer, evidence = _other_heads(result, top_head(run))
