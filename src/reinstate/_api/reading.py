@@ -136,7 +136,7 @@ class Reading:
         """Runs the source that these patches share."""
         source, reading = patches[0].source, self
         if hasattr(source, "_reading"):
-            source, reading = list(map(_as_plain_text, asked)), source._reading
+            reading, source = source._reading, list(map(_as_plain_text, asked))
         elif not isinstance(source, Question) and len(source) != len(asked):
             raise InputError(f"Patch has {len(source)} sources for {len(asked)} questions. Give one for each.")
         # Spans pair up by name, so one source serves once for each list of fields that the questions have.

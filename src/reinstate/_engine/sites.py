@@ -40,7 +40,7 @@ class Block:
     @contextmanager
     def visiting(self, part: str, visit: Callable[[Tensor], None]) -> Iterator[None]:
         """In each pass, `visit` gets the part as [B, L, width], and the model goes on with what it leaves there."""
-        terms, shape, earlier = self.terms.get(part, {self.module: 1.0}), [], []
+        terms, shape, earlier = self.terms.get(part, {self.module: 1.0}), list[int](), list[Tensor]()
 
         def on_input(_: nn.Module, arguments: tuple, named: dict[str, Any]) -> Any:
             hidden = _first_input(arguments, named)

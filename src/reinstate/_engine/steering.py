@@ -45,7 +45,7 @@ class Steering:
                     stack.enter_context(blocks[hook.site.layer].visiting(hook.part, partial(self._visit, hook)))
             for layer, module in layout.attentions.items():
                 if hooks := self._of_heads(layer):
-                    config = copy.copy(module.config)
+                    config: Any = copy.copy(module.config)
                     config._attn_implementation_internal = _IMPLEMENTATION
                     config.steered = partial(self._attend, module, module.config, hooks)
                     stack.enter_context(replaced(module, "config", config))

@@ -64,11 +64,11 @@ def thinking_block(tokenizer: Any, chat: bool) -> tuple[str, str] | None:
     opening, found, closing = replied.partition(_THOUGHT)
     if found and opening.startswith(prompted.rstrip()):
         return opening, closing
-    if closing := _closing_tag(prompted):
-        return prompted, f"\n{closing}\n\n"
+    if end := _closing_tag(prompted):
+        return prompted, f"\n{end}\n\n"
     for tag in _THINKING_TAG.findall(" ".join([tokenizer.get_chat_template(), *tokenizer.get_added_vocab()])):
-        if (closing := _closing_tag(tag)) and closing not in prompted:
-            return f"{prompted}{tag}\n", f"\n{closing}\n\n"
+        if (end := _closing_tag(tag)) and end not in prompted:
+            return f"{prompted}{tag}\n", f"\n{end}\n\n"
     return None
 
 

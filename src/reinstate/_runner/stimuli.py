@@ -206,7 +206,7 @@ class Stimuli:
         """Without `shuffled`, a text that cannot be shuffled or has too few pairs after it is no fault."""
         if self.settings.text is None or (wanted := self.settings.pairs) is None:
             raise InputError("There is nothing to order. Give --text and a number of --pairs.")
-        wholes = {}
+        wholes: dict[str, Document] = {}
         for source, whole in self._test_texts.items():
             wholes[source] = self._named_anew(whole, wholes.values())
             if wholes[source].name != whole.name:

@@ -66,7 +66,7 @@ def _records(text: str, source: str, one_a_line: bool) -> dict[str, Any]:
         raise InputError(f"{source} is too deeply nested, or has too long a number. Give a list of messages.") from None
     else:
         return {f"Message {number}": each for number, each in enumerate(whole if type(whole) is list else [whole], 1)}
-    records = {}
+    records: dict[str, Any] = {}
     for number, line in enumerate(text.split("\n"), 1):
         try:
             records |= {f"Line {number}": json.loads(line, strict=False)} if line.strip() else {}
@@ -163,7 +163,7 @@ def _call(call: Any, where: str) -> dict[str, Any]:
     function = (call.get("function") or call) if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping) or not function.get("name"):
         raise InputError(f"{where} has a tool call without a `name`. Give it `name` and `arguments`, or delete it.")
-    arguments = next((function[key] for key in ("arguments", "input", "args") if function.get(key)), {})
+    arguments: Any = next((function[key] for key in ("arguments", "input", "args") if function.get(key)), {})
     described = {"type": "function", "function": {"name": function["name"], "arguments": _parsed(arguments)}}
     return described | ({"id": call["id"]} if call.get("id") else {})
 

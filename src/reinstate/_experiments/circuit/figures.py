@@ -99,7 +99,7 @@ def _drawn(boxes: pd.DataFrame) -> Spec:
     line = pixels(x="x", y="y", x2="x2", y2="y2", strokeWidth="thickness") | ink
     frame = {"type": "rect", "fill": "white", "strokeWidth": 1.6, "cornerRadius": 5}
     titles = pd.DataFrame({"name": list(_COLUMNS), "x": list(_COLUMNS.values()), "y": 8})
-    texts = [
+    texts: list[tuple[pd.DataFrame, str, Spec]] = [
         (boxes, "name", {"dy": -7, "fontWeight": "bold"}),
         (boxes, "text", {"dy": 8}),
         (titles, "name", {"fontSize": 12, "color": GREY}),

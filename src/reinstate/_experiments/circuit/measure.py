@@ -108,7 +108,9 @@ def _find_writers(study: Study, finish: Finish, head: str) -> tuple[pd.DataFrame
         return segments.assign(kind=kind, draw=draw, silenced=",".join(silenced), projection=projection.astype(float))
 
     def silence(title: str, kind: str, sets: list[list[str]]) -> list[pd.DataFrame]:
-        found = np.concatenate([each["projection"] for each in read(title, _silence, sets)], 1) if sets else []
+        if not sets:
+            return []
+        found = np.concatenate([each["projection"] for each in read(title, _silence, sets)], 1)
         return [rows(kind, number + 1, each, found[number]) for number, each in enumerate(sets)]
 
     tables, shares, rounds = [], [], list[list[str]]()

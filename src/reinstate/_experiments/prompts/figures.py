@@ -53,7 +53,7 @@ def _figure(found: Comparison) -> Figure:
         for measure in _PANELS
         for name, each in found.items()
     )
-    looks, panels = {name: look for name, look in _LOOKS.items() if name in set(data["series"])}, []
+    looks, panels = {name: look for name, look in _LOOKS.items() if name in set(data["series"])}, list[charts.Spec]()
     for measure, (title, half) in _PANELS.items():
         rows = data[data["measure"] == measure]
         x = charts.quantity("value", title, (-0.04, 1.04), values=[0, 0.5, 1], format=".1f")

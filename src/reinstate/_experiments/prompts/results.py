@@ -56,7 +56,7 @@ def comparison(run: RunFolder) -> Comparison:
     )
     accuracies, gains, kept = simultaneous(np.column_stack([each["accuracy"] for each in rows.values()]), shared)
     measures = zip(rows, accuracies, [None, *gains], kept, strict=True)
-    return {name: Compared(Sample(rows[name], shared), *measured) for name, *measured in measures}
+    return {name: Compared(Sample(rows[name], shared), accuracy, gain, best) for name, accuracy, gain, best in measures}
 
 
 def best_of(found: Comparison) -> str:
