@@ -92,6 +92,9 @@ def _kind(top: HeadProfile) -> Answer:
 
 def _peak(top: HeadProfile) -> Answer:
     first, second, *_ = sorted(top.by_lag[QUOTED], key=lambda point: -point.value)
+    if first.value < _FAINT:
+        answer = f"{top.head} hardly attends to a quoted token's source or to the tokens beside it."
+        return "no", answer, f"No lag from {LAGS[0]} to {LAGS[-1]} gets even {_FAINT} of its attention."
     rest = f"{share_with_interval(second)} to lag {second.lag}"
     rest = rest if second.value >= _FAINT else f"under {_FAINT} to any other"
     evidence = (
@@ -99,8 +102,6 @@ def _peak(top: HeadProfile) -> Answer:
         f"in the text, and {rest}. "
         f"The lags from {LAGS[0]} to {LAGS[-1]} hold {sum(point.value for point in top.by_lag[QUOTED]):.2f} in all."
     )
-    if first.value < _FAINT:
-        return "no", f"{top.head} hardly attends to a quoted token's source or to the tokens beside it.", evidence
     if not first.above(second.high):
         return "unclear", f"The attention of {top.head} is spread about the source, with no clear peak.", evidence
     if first.lag == 0:
