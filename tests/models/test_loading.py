@@ -55,7 +55,9 @@ def test_a_saved_model_answers_as_it_did(family, tmp_path):
     [
         ("bert", "encoder-only"),
         ("t5", "encoder-decoder"),
+        ("musicgen", "encoder-decoder"),
         ("mamba", "recurrent"),
+        ("blt", "names no attention heads"),
         ("deepseek_v32", "top-k index"),
         ("bloom", "attention interface"),
         ("jamba", "Mamba-1"),

@@ -85,7 +85,6 @@ def auto_class(config: Any) -> Any:
 
 def refuse_unsuitable(name: str, config: Any, loaded: bool = False) -> None:
     """A model that is already `loaded` may be of a class that transformers would not choose for its config."""
-    text = config.get_text_config()
     architectures = getattr(config, "architectures", None) or []
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if getattr(config, "is_encoder_decoder", False):
@@ -95,13 +94,14 @@ def refuse_unsuitable(name: str, config: Any, loaded: bool = False) -> None:
     builder = auto_class(config)
     if builder is None and not loaded:
         raise unsupported(name, f"it is no causal language model ({', '.join(architectures) or config.model_type})")
+    text = config.get_text_config()  # only now, since an encoder-decoder may have two
     kinds = set(layer_kinds(text))
     if getattr(text, "index_topk", None) or any("sparse_attention" in kind or "indexed" in kind for kind in kinds):
         raise unsupported(name, "it has sparse attention, which picks its keys by a top-k index")
     if unknown := kinds - {*WITHOUT_ATTENTION, *_WITH_ATTENTION}:
         raise unsupported(name, f"it has layers of an unknown kind ({', '.join(sorted(unknown))})")
     if not any(heads_by_layer(text)):
-        raise unsupported(name, f"it is a recurrent model ({config.model_type}), and has no attention heads")
+        raise unsupported(name, f"its config ({config.model_type}) names no attention heads, as in a recurrent model")
     if hasattr(text, "mamba_dt_rank"):
         raise unsupported(name, RESTARTS)
     mapping = builder._model_mapping if builder else {}
