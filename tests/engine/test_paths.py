@@ -10,6 +10,7 @@ import torch
 from families import DEVICES, tiny_model, tokenizer
 from reference import assert_close
 from samples import questions, story
+from transformers import CONFIG_MAPPING
 
 import reinstate
 from reinstate._engine.attribution import split_projection
@@ -24,6 +25,9 @@ FAMILIES = {
     "qwen3_5_text": ("self_attn", "mlp", 1),
 }
 
+# Beam shrinks the residual stream at each addition, so a layer passes on its input, attention and MLP by three factors.
+HAS_BEAM = pytest.mark.skipif("beam" not in CONFIG_MAPPING, reason="this transformers has no Beam")
+
 
 @functools.cache
 def read(family, device="cpu", dtype=torch.float32):
@@ -31,6 +35,8 @@ def read(family, device="cpu", dtype=torch.float32):
     model = tiny_model(family, **plain)
     for layer in model.base_model.layers if family == "gemma4_text" else ():
         layer.layer_scalar.fill_(0.7)
+    for layer in model.base_model.layers if family == "beam" else ():
+        torch.nn.init.zeros_(layer.self_attn.gate_proj.weight)  # no path leads into an output gate
     return reinstate.LanguageModel(model.to(device, dtype), tokenizer()).read(story(40))
 
 
@@ -125,7 +131,8 @@ def test_each_path_equals_path_patching_by_hand(family, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("family", "layer"), [("llama", 0), ("qwen3_5_text", 1), ("gemma4_text", 1), ("nemotron_h", 1)]
+    ("family", "layer"),
+    [("llama", 0), ("qwen3_5_text", 1), ("gemma4_text", 1), ("nemotron_h", 1), pytest.param("beam", 0, marks=HAS_BEAM)],
 )
 def test_for_a_small_edit_the_estimates_are_the_effects_and_add_up(family, layer, device):
     memory = read(family, device)
@@ -172,7 +179,18 @@ def test_a_projection_is_split_as_the_weights_say(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("family", ["olmo2", "gemma4_text", "gpt_neox", "qwen3_5_text", "nemotron_h", "deepseek_v2"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        "olmo2",
+        "gemma4_text",
+        "gpt_neox",
+        "qwen3_5_text",
+        "nemotron_h",
+        "deepseek_v2",
+        pytest.param("beam", marks=HAS_BEAM),
+    ],
+)
 def test_the_parts_add_up_to_the_projection_and_the_heads_to_their_layer(family, device):
     memory = read(family, device)
     sites = memory._reading.engine.sites

@@ -51,19 +51,22 @@ def split_projection(
     def probe(gradient: Tensor, *_: Any) -> None:
         directions.append(normalize(normalize(gradient[0], dim=-1).sum(0), dim=0))
 
-    def reaching(layer: int, device: torch.device) -> Tensor:
-        """The direction a, as far as what this layer adds is carried up to the head."""
-        return directions[-1].to(device) * math.prod(carries[layer:])
+    def reaching(site: Site, device: torch.device) -> Tensor:
+        """The direction a, as far as this site is carried up to the head."""
+        if site.layer == value.layer:  # the embedding, of a head in the first layer
+            return directions[-1].to(device)
+        return directions[-1].to(device) * sites.carry(site.layer, site.part) * math.prod(carries[site.layer + 1 :])
 
     def project(site: Site, tensor: Tensor) -> None:
-        parts[site] = tensor[0].float() @ reaching(site.layer, tensor.device)
+        parts[site] = tensor[0].float() @ reaching(site, tensor.device)
 
     def mark(layer: int, output: Tensor) -> None:
         outputs[layer] = output.requires_grad_()
 
     def split_among_heads(layer: int, attn: Tensor) -> None:
         output = outputs.pop(layer)
-        [gradient] = torch.autograd.grad(attn, output, reaching(layer, attn.device).to(attn.dtype).expand_as(attn))
+        along = reaching(Site(layer, ATTN), attn.device).to(attn.dtype)
+        [gradient] = torch.autograd.grad(attn, output, along.expand_as(attn))
         attn.detach_()
         for head, part in enumerate((gradient[0].float() * output[0].detach()).sum(-1).unbind(1)):
             parts[Site(layer, OUTPUT, head)] = part

@@ -89,7 +89,7 @@ def _changes(sites: Sites, forward: Forward, edit: SiteHook, paths: Sequence[Sit
     clean, edited = seen(first, own), seen(first, own, edit)
     if MLP in own:
         yield Site(first, MLP), edited[MLP] - clean[MLP]
-    written = (edited[ATTN].float() - clean[ATTN]) * sites.carry(first)
+    written = (edited[ATTN].float() - clean[ATTN]) * sites.carry(first, ATTN)
     for layer in range(first + 1, len(sites.shapes)):
         shown = Visit(Site(layer, RESID), partial(_add, written))
         of_heads, of_layer = ([part for part in parts if (layer, part) in wanted] for parts in (QKV, (ATTN, MLP)))

@@ -35,7 +35,7 @@ class Block:
     width: int
     one_stream: bool  # its input is [B, L, width], and not several such streams
     terms: dict[str, Terms]  # for `attn` and `mlp`, if it has them: the modules whose outputs it adds, in their order
-    carry: float | None  # its output is this times (input + attn + mlp + ...); None if that is no plain sum
+    carries: dict[str, float]  # the factors of `resid`, `attn` and `mlp` in its output, if that is a plain sum
 
     @contextmanager
     def visiting(self, part: str, visit: Callable[[Tensor], None]) -> Iterator[None]:
@@ -98,14 +98,14 @@ class Sites:
         """Whether its layer computes it. Some layers attend to an earlier one's keys and values."""
         return self.has(site) and (site.part not in ("k", "v") or self.shapes[site.layer].reuses is None)
 
-    def carry(self, layer: int) -> float:
-        """The factor by which a layer passes on its input and what it adds. It is 1 in nearly every family."""
-        if not self.has(Site(layer, RESID)) or (factor := self.blocks[layer].carry) is None:
+    def carry(self, layer: int, part: str = RESID) -> float:
+        """The factor by which a layer passes on its input, `attn` or `mlp`. It is 1 in nearly every family."""
+        if not self.has(Site(layer, RESID)) or not {RESID, part} <= self.blocks[layer].carries.keys():
             raise InputError(
                 f"Layer {layer} of this model does not add its blocks to one residual stream, so no path can be "
                 "followed through it. Edit its sites in the library instead, or choose another model."
             )
-        return factor
+        return self.blocks[layer].carries[part]
 
     def width(self, site: Site) -> int:
         if site.head is None:
@@ -151,7 +151,8 @@ class Sites:
             return None if self.blocks[site.layer].one_stream else "it keeps several residual streams"
         if site.part in self.blocks[site.layer].terms:
             return None
-        return f"layer {site.layer} adds no {'attention' if site.part == ATTN else 'MLP'} to the residual stream"
+        block = "attention" if site.part == ATTN else "MLP"
+        return f"layer {site.layer} has no {block}, or does not simply add it to the residual stream"
 
 
 class _Tracer(TorchFunctionMode):
@@ -186,7 +187,13 @@ class _Tracer(TorchFunctionMode):
             added = ({module: stream[module] for module in modules if module in stream} for stream in self._additions)
             if found := next(filter(None, added), None):
                 terms[part] = dict(found.items())
-        return Block(self._layer, self._shape[-1], len(self._shape) == 3, terms, self._carry)
+        carries = {
+            part: self._output[term] / weight
+            for part, added in ({RESID: {_INPUT: 1.0}} | terms).items()
+            for term, weight in added.items()
+            if weight and term in self._output
+        }
+        return Block(self._layer, self._shape[-1], len(self._shape) == 3, terms, carries)
 
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), named: Any = None) -> Any:
         result = function(*arguments, **(named or {}))
@@ -215,7 +222,7 @@ class _Tracer(TorchFunctionMode):
         self._known[id(hidden)], self._shape, self._active = (hidden, {_INPUT: 1}), hidden.shape, True
 
     def _exit(self, _: nn.Module, __: Any, output: Any) -> None:
-        self._carry, self._active = self._terms(_first(output)).get(_INPUT), False
+        self._output, self._active = self._terms(_first(output)), False
 
     def _after_module(self, module: nn.Module, arguments: tuple, named: dict[str, Any], output: Any) -> None:
         given, output, self._active = [*arguments, *named.values()], _first(output), True
