@@ -101,7 +101,7 @@ def test_on_learned_its_writers_carry_the_code_and_random_components_do_not(tmp_
     table, summary = circuit(run.path)
     writers = summary["writers"]
     assert summary["readers"] is None and "no readers" in reinstate.Run(run.path).manifest["notes"][-1]
-    assert not writers["rounds"][-1]["survives"] and sum(each["survives"] for each in writers["random"]) >= 4
+    assert not writers["rounds"][-1]["may_survive"] and sum(each["may_survive"] for each in writers["random"]) >= 4
 
     # Again with the public edits alone.
     lm, head, document = reinstate.load("learned", device="cpu"), summary["head"], run.document("tram-shuffled")
@@ -138,6 +138,18 @@ def test_a_share_that_belongs_to_no_component_is_stated(planted_run, tmp_path):
     table.loc[table["component"] == "remainder", "effect"] = 0.4
     table.to_parquet(run.path / "circuit.parquet")
     assert "0.40 comes from no component" in run.to_frame().loc["writers", "evidence"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("noise", "phrase"), [(0.1, "but survives"), (1, "unclear how much is left")])
+def test_a_code_is_said_to_survive_only_if_it_clearly_does(sign, noise, phrase, planted_run, tmp_path):
+    """Noise as wide as the positions leaves a τ of about a half, which is the threshold."""
+    run = reinstate.Run(shutil.copytree(planted_run, tmp_path / "run"))
+    table = run.table("circuit_segments")
+    spread = noise * table["position"].std() * (table["kind"] != "unedited")
+    table["projection"] = sign * (table["position"] + np.random.default_rng(0).normal(0, spread))
+    table.to_parquet(run.path / "circuit_segments.parquet")
+    assert phrase in run.to_frame().loc["writers", "answer"]
 
 
 def test_rounding_noise_is_seldom_named_a_reader():

@@ -36,7 +36,7 @@ def leading_writers(shares: pd.DataFrame, silenced: list[str]) -> list[str]:
     return clear.nlargest(LEADING_WRITERS, "effect")["component"].tolist()
 
 
-def survives(silenced: pd.DataFrame, unedited: pd.DataFrame, seed: int) -> bool:
+def may_survive(silenced: pd.DataFrame, unedited: pd.DataFrame, seed: int) -> bool:
     """Whether there was a clear code, and it is not clear that less than half of its τ is left."""
     before, after = tau(unedited, seed), tau(silenced, seed)
     return not after.below(before.value / 2) if before.above() else before.below() and not after.above(before.value / 2)

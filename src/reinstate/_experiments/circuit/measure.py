@@ -123,7 +123,7 @@ def _find_writers(study: Study, finish: Finish, head: str) -> tuple[pd.DataFrame
         tables.append(rows(TOGETHER if rounds else UNEDITED, len(rounds), silenced, parts[:, -1]))
         shares.append(effects.shares(segments, names, parts, seed))
         leaders = effects.leading_writers(shares[-1], silenced)
-        if len(rounds) == ROUNDS or not leaders or not effects.survives(tables[-1], tables[0], seed):
+        if len(rounds) == ROUNDS or not leaders or not effects.may_survive(tables[-1], tables[0], seed):
             break
         rounds.append(leaders)
     tables += silence("Silencing each leader alone", ALONE, [[name] for name in rounds[0]] if rounds else [])

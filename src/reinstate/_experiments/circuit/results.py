@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from reinstate._experiments.circuit import ALL_PATHS, LOGITS, RANDOM, REMAINDER, TABLES, TOGETHER, UNEDITED
-from reinstate._experiments.circuit.effects import SMALLEST_WRITER, slope_left, survives, tau
+from reinstate._experiments.circuit.effects import SMALLEST_WRITER, may_survive, slope_left, tau
 from reinstate._figures.wording import Answer, Finding, change, count, listed, number, precise, why_untestable
 from reinstate._run.folder import RunFolder, per_run
 from reinstate._stats.intervals import Estimate, rank_agreement
@@ -20,7 +20,7 @@ class Silencing(Record):
     def __init__(self, rows: pd.DataFrame, unedited: pd.DataFrame, seed: int) -> None:
         self.components: list[str] = rows["silenced"].iloc[0].split(",")
         self.tau, self.slope_left = tau(rows, seed), slope_left(rows, unedited, seed)
-        self.survives = survives(rows, unedited, seed)
+        self.may_survive = may_survive(rows, unedited, seed)
 
 
 class Writer(Record):
@@ -116,12 +116,15 @@ def _who_writes(head: str, found: Writers) -> Answer:
         text += f"{', '.join(format(each, 'z.2f') for each in sorted(taus))}."
     names = listed([each.component for each in found.named], "component")
     them, backups = "it" if len(found.named) == 1 else "them", count(len(found.backups), "backup")
-    if last.survives:
+    if last.may_survive:
         without = f"{them} and {backups}" if found.backups else them
-        return "unclear", f"The code comes most from {names}, but survives without {without}.", text
+        half = found.tau.value / 2
+        kept = last.tau.above(half) if half > 0 else last.tau.below(half)
+        left = "survives" if kept else "it is unclear how much is left"
+        return "unclear", f"The code comes most from {names}, but {left} without {without}.", text
     gone = "mostly lost" if last.tau.above() or last.tau.below() else "lost"
     lost = f"but is {gone} only if we silence {backups} too" if found.backups else f"and is {gone} without {them}"
-    if 2 * sum(each.survives for each in found.random) <= len(found.random):
+    if 2 * sum(each.may_survive for each in found.random) <= len(found.random):
         control = "it is lost without as many random components too" if found.random else "no control is possible"
         return "unclear", f"The code comes from {names}, {lost}; {control}.", text
     return "yes", f"The code comes from {names}, {lost}.", text
