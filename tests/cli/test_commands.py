@@ -6,12 +6,14 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import redirect_stdout, suppress
 
 import pandas as pd
 import pytest
 from command import SMALL, invoke, refusal, succeed
 
 import reinstate
+from reinstate._cli import main
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +56,23 @@ def test_run_prints_a_verdict_names_what_it_left_out_and_writes_the_report(tmp_p
     assert "L1H1" in (tmp_path / "report.html").read_text("utf-8")
     succeed("intervene", tmp_path, "--head", "L2H3", "--alpha", 0, "--random-directions", 0, "--no-controls")
     assert "Does the answer depend on L2H3?" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def into_a_closed_pipe(*arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with suppress(SystemExit, BrokenPipeError), os.fdopen(writing, "w", 1) as pipe, redirect_stdout(pipe):
+        main([str(argument) for argument in arguments])
+
+
+def test_a_reader_that_stops_early_leaves_no_stale_report(folder, no_print):
+    succeed("report", folder)
+    into_a_closed_pipe("intervene", folder, "--head", "L2H3", "--alpha", 0, "--random-directions", 0, "--no-controls")
+    assert "Does the answer depend on L2H3?" in (folder / "report.html").read_text("utf-8")
+    quote = " ".join(reinstate.document("story:tram").text.split()[40:48])
+    assert quote not in (folder / "report.html").read_text("utf-8")
+    into_a_closed_pipe("trace", folder, "--text", "story:tram", "--quote", quote)
+    assert quote in (folder / "report.html").read_text("utf-8")
 
 
 def test_a_dry_run_loads_and_writes_nothing(tmp_path, no_weights):

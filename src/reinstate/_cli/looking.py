@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reinstate._cli.output import paragraph, write_report
+from reinstate._cli.output import despite_a_closed_pipe, paragraph, write_report
 from reinstate._progress import tell
 from reinstate._run import traces
 from reinstate._run.flags import Folder, Given, Heads, Json, MovedModel, opened, with_model, with_settings
@@ -117,14 +117,16 @@ def trace(
     try:
         saved = save(found, folder, out)
     finally:  # neither a full disk nor a closed pipe may lose the result
-        if as_json:
-            print(json.dumps(found["entries"], allow_nan=False))
-        else:
-            _print_trace(found)
-    for note in found["notes"]:
-        tell(note)
+        with despite_a_closed_pipe():
+            if as_json:
+                print(json.dumps(found["entries"], allow_nan=False))
+            else:
+                _print_trace(found)
     say = tell if as_json else print
-    say(f"Saved: {saved}")
+    with despite_a_closed_pipe():
+        for note in found["notes"]:
+            tell(note)
+        say(f"Saved: {saved}")
     if run.has("report.html") and saved.parent.resolve() == (run.path / traces.FOLDER).resolve():
         write_report([run.path], None, optional=True, say=say)
 

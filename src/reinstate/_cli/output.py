@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,16 +50,21 @@ def resumable() -> Iterator[None]:
         raise
 
 
+def despite_a_closed_pipe() -> suppress:
+    """For printing that comes before a report: a reader that stops early, as `head` does, must not leave it stale."""
+    return suppress(BrokenPipeError)
+
+
 def conclude(run: "RunFolder", report: bool = False) -> None:
     """Prints all findings and notes, and the steps that are left."""
     from reinstate._experiments.summary import findings, missing_steps
 
-    _print_findings(run, findings(run))
-    if missing := missing_steps(run):
-        print("\nSteps that have not run")
-        for description, command in missing.items():
-            print(f"  {description}: {command}")
-    _point_to_report(run, report)
+    with _then_the_report(run, report):
+        _print_findings(run, findings(run))
+        if missing := missing_steps(run):
+            print("\nSteps that have not run")
+            for description, command in missing.items():
+                print(f"  {description}: {command}")
 
 
 def conclude_addition(run: "RunFolder", asked: Collection[str], before: "Manifest", heads: Sequence[str] = ()) -> None:
@@ -73,19 +78,19 @@ def conclude_addition(run: "RunFolder", asked: Collection[str], before: "Manifes
     added = [finding for finding in findings(run) if finding.step in {*asked, *along}]
     named = ",".join(in_model_order(heads, ()))
     added.sort(key=lambda finding: (finding.step not in asked, bool(named) and finding.heads != named))
-    _print_findings(run, added)
-    _point_to_report(run)
+    with _then_the_report(run):
+        _print_findings(run, added)
 
 
 def conclude_comparison(run: "RunFolder") -> None:
     """Prints what `prompts` found, and how to go on with the best wording."""
     from reinstate._experiments.prompts import figures, results
 
-    _print_findings(run, list(results.findings(run)))
-    print()
-    print_table(figures.results_table(results.comparison(run)))
-    print(f"\nFor a study with the most accurate wording: reinstate run {shlex.quote(str(run.path / 'best.toml'))}")
-    _point_to_report(run, wanted=True)
+    with _then_the_report(run, wanted=True):
+        _print_findings(run, list(results.findings(run)))
+        print()
+        print_table(figures.results_table(results.comparison(run)))
+        print(f"\nFor a study with the most accurate wording: reinstate run {shlex.quote(str(run.path / 'best.toml'))}")
 
 
 def _print_findings(run: "RunFolder", findings: Sequence["Finding"]) -> None:
@@ -101,9 +106,12 @@ def _print_findings(run: "RunFolder", findings: Sequence["Finding"]) -> None:
             paragraph(note, "  ")
 
 
-def _point_to_report(run: "RunFolder", wanted: bool = False) -> None:
-    """Writes the report if it is wanted, or an older one is there."""
-    print(f"\nRun folder: {run.path}")
+@contextmanager
+def _then_the_report(run: "RunFolder", wanted: bool = False) -> Iterator[None]:
+    """After what is printed, writes the report if it is wanted, or an older one is there."""
+    with despite_a_closed_pipe():
+        yield
+        print(f"\nRun folder: {run.path}")
     if wanted or run.has("report.html"):
         write_report([run.path], None, optional=True)
     else:

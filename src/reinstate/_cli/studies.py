@@ -10,6 +10,7 @@ from reinstate._cli.output import (
     command_line,
     conclude,
     conclude_comparison,
+    despite_a_closed_pipe,
     paragraph,
     print_table,
     resumable,
@@ -165,7 +166,8 @@ def series(
         with resumable():
             carry_out(planned, command_line())
     if not dry_run:
-        _print_results(list(members), flags)
+        with despite_a_closed_pipe():
+            _print_results(list(members), flags)
         write_report(list(members), page, optional=True)
 
 
