@@ -12,7 +12,7 @@ from importlib.util import find_spec
 import httpx
 import pytest
 import torch
-from families import saved, tiny_config, tiny_model, tokenizer
+from families import DEVICES, saved, tiny_config, tiny_model, tokenizer
 from huggingface_hub import errors
 from reference import gap
 from safetensors.torch import load_file, save_file
@@ -295,16 +295,16 @@ def test_yarn_extends_the_context_as_transformers_own_setting_does(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:MatMul8bitLt")
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
-def test_quantised_weights_answer_as_they_do_in_transformers(bits, tmp_path):
+@pytest.mark.parametrize("device", DEVICES)
+def test_quantised_weights_answer_as_they_do_in_transformers(bits, device, tmp_path):
     _import_bitsandbytes()
     pytest.importorskip("bitsandbytes")
-    lm = reinstate.load(
-        saved(tmp_path, tiny_model("llama", hidden_size=64, intermediate_size=64)), device="cpu", quantize=bits
-    )
+    folder = saved(tmp_path, tiny_model("llama", hidden_size=64, intermediate_size=64))
+    lm = reinstate.load(folder, device=device, dtype="float32", quantize=bits)
     assert lm.model.model.layers[0].mlp.up_proj.weight.dtype in (torch.uint8, torch.int8)
     lm.model.set_attn_implementation("eager")
     assert gap(lm, lm.model) < (0.1 if bits == "4bit" else 0.3)  # bitsandbytes rounds the activations too
-    assert reinstate.load("random:tiny", device="cpu", quantize=bits).model.is_quantized
+    assert reinstate.load("random:tiny", device=device, quantize=bits).model.is_quantized
 
 
 def test_importing_bitsandbytes_fetches_no_kernel(tmp_path):
