@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import reinstate
-from reinstate._engine import attention, patches
+from reinstate._engine import attention, host, patches
 from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains
 from reinstate._engine.kernels import operators, plain
@@ -149,6 +149,21 @@ def test_a_windowed_layer_holds_only_its_window_on_the_gpu():
     engine.read(range(100))
     before, prefix = torch.cuda.memory_allocated(), engine.read([5, 6, 7] * 10_000)
     assert torch.cuda.memory_allocated() - before < prefix.length * 2 * 8 * 4  # one layer's keys
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_windowed_layers_values_all_reach_the_host_though_little_is_pinned(mode):
+    model = tiny_model("mistral", max_position_embeddings=10**6)
+    ids = torch.randint(100, (20_000,), generator=torch.Generator().manual_seed(0)).tolist()
+    expected, engine = Engine(model).read(ids), Engine(model.cuda())
+    engine.batch_tokens = 512
+    host.release_pinned()
+    pinned = torch.cuda.host_memory_stats()["allocated_bytes.current"]
+    with mode():
+        found = engine.read(ids)
+    for layer in reversed(engine.layout.attention_layers):  # the last copy is the likeliest to be late
+        torch.testing.assert_close(found.values(layer), expected.values(layer), atol=0.02, rtol=0)
+    assert torch.cuda.host_memory_stats()["allocated_bytes.current"] - pinned < found.values(0).nbytes / 2
 
 
 def test_a_long_run_needs_no_math_kernel_and_its_memory_is_linear():

@@ -76,7 +76,7 @@ def layers_to_stream(shapes: Sequence[LayerShape], tokens: int, bytes_per_token:
         streamed.update(layers[index] for index in spread)
     on_host = [shape for layer, shape in owners.items() if layer in streamed or shape.device.type != "cuda"]
     needed = sum(shape.host_bytes(tokens) for shape in on_host) + _FEWEST_TOKENS * bytes_per_token
-    needed += sum(shape.host_bytes(tokens, values_only=True) for shape in windowed.values())
+    needed += sum(tokens * shape.key_heads * shape.value_dim * shape.dtype.itemsize for shape in windowed.values())
     if needed > host.free_bytes():
         host.release_pinned()  # an earlier document's
     _require(needed, host.free_bytes(), "host memory", tokens)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from reinstate._engine.host import pinned_bytes
 from reinstate._engine.kernels.plain import KVBlock
+from reinstate._engine.offload import Offloader
 from reinstate._engine.recurrent import RecurrentCache
 
 
@@ -29,17 +30,16 @@ class LayerShape:
     def bytes_per_token(self) -> int:
         return self.key_heads * (self.key_dim + self.value_dim) * self.dtype.itemsize
 
-    def host_bytes(self, tokens: int, values_only: bool = False) -> int:
-        dims = [self.value_dim] if values_only else [self.key_dim, self.value_dim]
-        sizes = [tokens * self.key_heads * dim * self.dtype.itemsize for dim in dims]
+    def host_bytes(self, tokens: int) -> int:
+        sizes = [tokens * self.key_heads * dim * self.dtype.itemsize for dim in (self.key_dim, self.value_dim)]
         return sum(map(pinned_bytes, sizes) if self.device.type == "cuda" else sizes)
 
-    def allocate(self, tokens: int, on_host: bool = False, values_only: bool = False) -> list[Tensor]:
+    def allocate(self, tokens: int, on_host: bool = False) -> list[Tensor]:
         """Keys and values, [tokens, H, D] each. Tokens come first, so that any run of them is contiguous."""
         device, pinned = ("cpu", self.device.type == "cuda") if on_host else (self.device, False)
         return [
             torch.empty(tokens, self.key_heads, dim, dtype=self.dtype, device=device, pin_memory=pinned)
-            for dim in ([self.value_dim] if values_only else [self.key_dim, self.value_dim])
+            for dim in (self.key_dim, self.value_dim)
         ]
 
 
@@ -70,7 +70,11 @@ class PrefixCache:
         whole, windowed = stored(shapes, length)
         self.streamed, self.last_stored_layer = set(streamed) & set(whole), max(whole | windowed, default=0)
         self._stored = {layer: shape.allocate(length, layer in streamed) for layer, shape in whole.items()}
-        self._values = {layer: shape.allocate(length, True, values_only=True)[0] for layer, shape in windowed.items()}
+        self._values = {
+            layer: torch.empty(length, shape.key_heads, shape.value_dim, dtype=shape.dtype, device="cpu")
+            for layer, shape in windowed.items()
+        }
+        self._offloader = Offloader()
         self._windows = {layer: shape.allocate(0) for layer, shape in windowed.items()}
         self._next_windows: dict[int, list[Tensor]] = {}
         self._buffers: dict[LayerShape, _DoubleBuffer] = {}
@@ -89,7 +93,7 @@ class PrefixCache:
         for held, new in zip(self._stored.get(layer, ()), (keys, values), strict=False):
             held[start : start + len(new)].copy_(new, non_blocking=new.is_cuda)
         if layer in self._windows:
-            self._values[layer][start : start + len(values)].copy_(values, non_blocking=values.is_cuda)
+            self._offloader.copy(self._values[layer][start : start + len(values)], values.detach())
             size = self.shapes[layer].window or 0
             self._next_windows[layer] = [
                 torch.cat([held[max(0, len(held) + len(new) - size) :], new[-size:]])
@@ -98,6 +102,7 @@ class PrefixCache:
 
     def commit(self, recurrent: RecurrentCache) -> None:
         """Ends a piece. Until then its pass sees the windows and states before it, and can be tried again."""
+        self._offloader.wait()
         self._windows, self._next_windows, self.recurrent = self._next_windows, {}, recurrent
 
     def followed_by(self, opening: dict[int, KVBlock], recurrent: RecurrentCache) -> "PrefixCache":
@@ -119,9 +124,9 @@ class PrefixCache:
         return tensors
 
     def values(self, layer: int) -> Tensor:
-        """[T, H, D]: all of the layer's values, on its device."""
+        """[T, H, D]: all of the layer's values, on its device or, if it has a window, on the host."""
         if (owner := self._owner(layer)) in self._values:
-            return self._values[owner].to(self.shapes[owner].device)
+            return self._values[owner]
         return self.read(layer, self.length)[1]
 
     def spill(self) -> bool:

@@ -198,7 +198,8 @@ def mean_values(prefix: PrefixCache, layers: Sequence[int], spans: Sequence[Span
     for slot, layer in enumerate(layers):
         values, shape = prefix.values(layer), prefix.shapes[layer]
         for rows, tokens, counts in groups:
-            found = torch.segment_reduce(values[tokens].float(), "mean", lengths=counts.to(values.device)).cpu()
+            wanted = values[tokens].to(shape.device).float()
+            found = torch.segment_reduce(wanted, "mean", lengths=counts.to(shape.device)).cpu()
             by_query_head = found.repeat_interleave(shape.heads // shape.key_heads, 1)
             means[rows, slot, : shape.heads, : shape.value_dim] = by_query_head
     return means

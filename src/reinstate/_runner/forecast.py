@@ -57,8 +57,7 @@ def _memory(plan: Plan, steps: list[Step]) -> Iterator[str]:
     needed = _host_bytes(int(on_gpus) - weights - working, layers, prefix // layers) if gpus else weights + prefix
     # A windowed layer's earlier values, which are half of what it does not keep, wait on the host.
     whole = (numbers * dtype.itemsize for numbers in spec.prefix_numbers(tokens, windows=False))
-    waiting = [size // 2 for size, kept in zip(whole, by_layer, strict=True) if kept < size]
-    needed += sum(map(host.pinned_bytes, waiting) if gpus else waiting)
+    needed += sum(size // 2 for size, kept in zip(whole, by_layer, strict=True) if kept < size)
     amount = f"about {needed / GIB:.1f} GiB of host memory"
     if needed > on_host:
         yield f"This machine has {free} free, which is too little: the run needs {amount}."
