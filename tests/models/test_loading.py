@@ -64,7 +64,9 @@ def test_a_saved_model_answers_as_it_did(family, tmp_path):
     ],
 )
 def test_unsuitable_kinds_are_refused_from_their_config(family, cause, tmp_path):
-    AutoConfig.for_model(family).save_pretrained(tmp_path)
+    # transformers 5.17 has no defaults for MusicGen's parts.
+    parts = {"text_encoder": {"model_type": "t5"}, "audio_encoder": {"model_type": "encodec"}, "decoder": {}}
+    AutoConfig.for_model(family, **(parts if family == "musicgen" else {})).save_pretrained(tmp_path)
     assert cause in refusal(tmp_path)
 
 
