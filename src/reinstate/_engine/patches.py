@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 from torch.utils._pytree import tree_map_only
+from transformers.integrations import hub_kernels
 
 _ABSENT = object()
 
@@ -51,6 +52,7 @@ def torch_defaults() -> Iterator[None]:
 def running_with(model: nn.Module, implementation: str | None) -> Iterator[None]:
     """Evaluation mode, no gradients for the weights, and this attention function (None keeps the model's)."""
     with ExitStack() as stack:
+        stack.enter_context(_optional_kernels_where_they_suit(model))
         for module in model.modules():
             if module.training:
                 stack.enter_context(replaced(module, "training", False))
@@ -64,6 +66,15 @@ def running_with(model: nn.Module, implementation: str | None) -> Iterator[None]
                 if hasattr(config, "_attn_implementation"):
                     stack.enter_context(replaced(config, "_attn_implementation_internal", implementation))
         yield
+
+
+def _optional_kernels_where_they_suit(model: nn.Module) -> AbstractContextManager[None]:
+    """transformers runs flash-linear-attention and its like once they are installed, unless a model is being exported.
+
+    Their kernels need a GPU, round fp32 to TF32, and on some cards have no backward pass. There the plain code runs.
+    """
+    suit = any(weight.is_cuda and weight.dtype in (torch.bfloat16, torch.float16) for weight in model.parameters())
+    return replaced(hub_kernels, "is_torchdynamo_exporting", lambda: not suit or torch.is_grad_enabled())
 
 
 def _require_grad(parameter: Tensor) -> None:
