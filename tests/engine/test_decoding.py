@@ -26,9 +26,9 @@ def steps_run(monkeypatch):
         counts.append(len(tokens))
         return step(self, tokens)
 
-    def can_replay(engine, prefix, hooks):
+    def can_replay(engine, prefix, hooks, slots):
         on_gpu = engine.layout.input_device.type == "cuda"
-        allowed = check.can_replay(engine, prefix, hooks) if on_gpu else check.replays_alike(engine, prefix)
+        allowed = check.can_replay(engine, prefix, hooks, slots) if on_gpu else check.replays_alike(engine, prefix)
         counts.clear()
         return allowed
 
@@ -94,6 +94,44 @@ def test_a_model_that_counts_its_position_in_python_keeps_to_ordinary_passes(dev
 
         monkeypatch.setattr(attention, "forward", scaled_by_length)
         assert not check.replays_alike(engine, prefix)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_router_that_rounding_flips_does_not_keep_a_mixture_from_replaying(device, monkeypatch):
+    model = tiny_model("mixtral").to(device, torch.bfloat16)
+    engine = Engine(model)
+    prefix = engine.read(PREFIX)
+    router = type(model.model.layers[0].mlp.gate)
+    forward = router.forward
+
+    def flipping(self, hidden):
+        *others, chosen = forward(self, hidden)
+        return *others, torch.randint_like(chosen, 4)
+
+    monkeypatch.setattr(router, "forward", flipping)
+    with engine.attached(prefix):
+        assert check.replays_alike(engine, prefix)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_model_that_waits_for_the_gpu_only_in_large_batches_replays_the_small_ones(steps_run, monkeypatch):
+    model = tiny_model("llama", tie_word_embeddings=False).cuda()
+    engine = Engine(model)
+    prefix = engine.read(PREFIX)
+    mlp = type(model.model.layers[0].mlp)
+    forward = mlp.forward
+
+    def waiting(self, hidden):
+        if len(hidden) > 4:
+            hidden.sum().item()
+        return forward(self, hidden)
+
+    monkeypatch.setattr(mlp, "forward", waiting)
+    monkeypatch.setattr(check, "has_callers_code", lambda _: False)
+    for prompts in (PROMPTS[:2], PROMPTS):
+        found = generate(engine, prefix, prompts, [], Decoding(12, set(STOPS)))
+        assert found == [own_reply(model, prompt, 12) for prompt in prompts]
+        assert bool(steps_run) == (len(prompts) == 2)
 
 
 def test_a_reply_that_has_ended_leaves_ordinary_passes():

@@ -136,7 +136,7 @@ def same_experts(engine: Engine) -> Iterator[None]:
     the logits by far more than rounding does, and says nothing about attention.
     """
     model = engine.model
-    mixtures = [module for module in model.modules() if type(module).__name__.endswith("Experts")]
+    mixtures = _rounded_mixtures(engine)
     chosen: dict[nn.Module, tuple[Tensor, ...]] = {}
     positions = torch.empty(0)  # of the present pass's tokens
 
@@ -153,12 +153,32 @@ def same_experts(engine: Engine) -> Iterator[None]:
         return original(hidden, *routing, **named)
 
     with ExitStack() as stack:
-        if mixtures and not is_exact(engine):
+        if mixtures:
             stack.enter_context(patches.replaced(model, "forward", partial(watch, model.forward)))
             for experts in mixtures:
                 pinned = partial(route, experts, patches.computation(experts))
                 stack.enter_context(patches.computing(experts, pinned))
         yield
+
+
+@contextmanager
+def one_expert(engine: Engine) -> Iterator[None]:
+    """As `same_experts`, where no whole pass can choose: every token goes to each layer's first expert."""
+
+    def route(original: Any, hidden: Tensor, *routing: Tensor, **named: Any) -> Any:
+        pinned = [each if each.is_floating_point() else torch.zeros_like(each) for each in routing]
+        return original(hidden, *pinned, **named)
+
+    with ExitStack() as stack:
+        for experts in _rounded_mixtures(engine):
+            stack.enter_context(patches.computing(experts, partial(route, patches.computation(experts))))
+        yield
+
+
+def _rounded_mixtures(engine: Engine) -> list[nn.Module]:
+    if is_exact(engine):
+        return []
+    return [module for module in engine.model.modules() if type(module).__name__.endswith("Experts")]
 
 
 def _is_finite(logits: Tensor) -> bool:

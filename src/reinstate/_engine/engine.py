@@ -65,6 +65,7 @@ class Engine:
         self.vocabulary = len(model.get_input_embeddings().weight)
         self.bytes_per_token = budget.working_bytes_per_token(self.config, self.shapes[0].dtype)
         self.replays: bool | None = None  # whether steps of decoding can be replayed; None until that is tried
+        self.captures: dict[int, bool] = {}  # whether a graph can hold such a step, by its number of slots
         self._norms = patches.plain_norms(model)
         self._batcher = Batcher(self.shapes)
         self._readout = Readout(model, self.layout)

@@ -62,7 +62,7 @@ def generate(
 
     def decode_the_rest(done: int, room: int) -> int:
         replies = min(len(prompts) - len(decoder.replies), max(1, room // longest))
-        if decoding.limit >= _WORTH_REPLAYING and can_replay(engine, prefix, hooks):
+        if decoding.limit >= _WORTH_REPLAYING and can_replay(engine, prefix, hooks, replies):
             decoder.finish(ReplayedSteps(engine, prefix, hooks, replies))
         else:
             decoder.finish(PlainSteps(engine, prefix, hooks, replies))

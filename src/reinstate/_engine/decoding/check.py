@@ -25,7 +25,7 @@ _PROMPTS = [[1, 2], [3, 4], [2, 1]]
 _STEPS = 4
 
 
-def can_replay(engine: Engine, prefix: PrefixCache, hooks: Sequence[Hook]) -> bool:
+def can_replay(engine: Engine, prefix: PrefixCache, hooks: Sequence[Hook], slots: int) -> bool:
     device = engine.layout.input_device
     on_one_card = device.type == "cuda" and all(shape.device == device for shape in engine.shapes)
     if not on_one_card or prefix.streamed or not all(isinstance(hook, TokenEdit) for hook in hooks):
@@ -34,7 +34,9 @@ def can_replay(engine: Engine, prefix: PrefixCache, hooks: Sequence[Hook]) -> bo
         return False
     if engine.replays is None:
         engine.replays = replays_alike(engine, prefix)
-    return engine.replays
+    if engine.replays and slots not in engine.captures:
+        engine.captures[slots] = can_be_captured(engine, prefix, slots)
+    return engine.replays and engine.captures[slots]
 
 
 def replays_alike(engine: Engine, prefix: PrefixCache) -> bool:
@@ -42,7 +44,7 @@ def replays_alike(engine: Engine, prefix: PrefixCache) -> bool:
         return False
     tolerance = comparison.FP32_TOLERANCE if comparison.is_exact(engine) else comparison.HALF_TOLERANCE
     with _unless_it_fails():
-        return _can_be_captured(engine, prefix) and _error(engine, prefix) <= tolerance
+        return can_be_captured(engine, prefix, len(_PROMPTS)) and _error(engine, prefix) <= tolerance
     return False
 
 
@@ -51,29 +53,32 @@ def _has_kernel(shape: LayerShape) -> bool:
     return operators.step_kernel_works(shape.device, shape.dtype, heads, (shape.key_dim, shape.value_dim))
 
 
-def _can_be_captured(engine: Engine, prefix: PrefixCache) -> bool:
-    """Raises if a step waits for the GPU. A capture would raise too, but leave the GPU's state in disorder."""
-    steps = ReplayedSteps(engine, prefix, [], len(_PROMPTS))
-    steps.begin(_first_batch(prefix))
-    before = steps.recurrent.all_states()
-    steps.run()
-    with _never_waiting(engine.layout.input_device):
+def can_be_captured(engine: Engine, prefix: PrefixCache, slots: int) -> bool:
+    """Not if a step waits for the GPU: a capture would raise, and leave the GPU's state in disorder.
+
+    That can depend on the number of slots, by which transformers chooses the kernel for a mixture's experts.
+    """
+    steps = ReplayedSteps(engine, prefix, [], slots)
+    with _unless_it_fails():
+        steps.begin(Batch([0], _PROMPTS[:1], prefix.length))
+        before = steps.recurrent.all_states()
         steps.run()
-    return all(old is new for old, new in zip(before, steps.recurrent.all_states(), strict=True))
+        with _never_waiting(engine.layout.input_device):
+            steps.run()
+        return all(old is new for old, new in zip(before, steps.recurrent.all_states(), strict=True))
+    return False
 
 
 def _error(engine: Engine, prefix: PrefixCache) -> float:
+    rows = list(range(len(_PROMPTS)))
     found = []
     for kind in (ReplayedSteps, PlainSteps):
         steps = kind(engine, prefix, [], len(_PROMPTS))
-        steps.begin(_first_batch(prefix))
-        logits = [steps.step(dict.fromkeys(range(len(_PROMPTS)), 1 + step)) for step in range(_STEPS)]
+        with comparison.one_expert(engine):
+            steps.begin(Batch(rows, _PROMPTS, prefix.length))
+            logits = [steps.step(dict.fromkeys(rows, 1 + step)) for step in range(_STEPS)]
         found.append(torch.cat(logits).cpu())
     return comparison.distance(*found)
-
-
-def _first_batch(prefix: PrefixCache) -> Batch:
-    return Batch(list(range(len(_PROMPTS))), _PROMPTS, prefix.length)
 
 
 @contextmanager
