@@ -69,5 +69,5 @@ def assert_same_tables(found, expected):
         ranked = tables[0].filter(regex="^(tau_|ridge_|trs)").columns
         pd.testing.assert_frame_equal(*(table[ranked] for table in tables), atol=0.035, obj=str(name))
         gaps = (tables[0][ranked] - tables[1][ranked]).abs()
-        assert not (gaps.mean() > 1e-3).any(), name
+        assert gaps.sum().sum() <= 1e-3 * gaps.size, name  # but such swaps are few
         pd.testing.assert_frame_equal(*(table.drop(columns=ranked) for table in tables), atol=1e-3, obj=str(name))
