@@ -88,6 +88,36 @@ def test_an_interruption_loses_only_the_chunk_in_hand(tmp_path, monkeypatch, tri
     assert sum(trials_run) == 40
 
 
+@pytest.mark.parametrize(("step", "table"), [("intervene", "interventions"), ("recall", "recall")])
+def test_a_stopped_step_stores_no_part_of_a_measurement_and_repeats_none(
+    step, table, tmp_path, monkeypatch, trials_run
+):
+    monkeypatch.setattr("reinstate._experiments.recall.measure.completes_the_statement", lambda _: True)
+    monkeypatch.setattr(scheduler, "CHUNK_SECONDS", 3600)
+    whole, stopped = tmp_path / "whole", tmp_path / "stopped"
+    sizes = ("--random-directions", 3, "--alpha", 0, "--no-controls", "--recall-texts", 4)
+    succeed("run", *SMALL, *sizes, "--steps", "behaviour,localize", "--out", whole)
+    shutil.copytree(whole, stopped)
+    trials_run.clear()
+    succeed("add", whole, step)
+    unbroken = list(trials_run)
+    trials_run.clear()
+    run = worker.Worker.run
+
+    def stop_at_the_last_chunk(*chunk):
+        if len(trials_run) == len(unbroken) - 1:
+            raise KeyboardInterrupt
+        return run(*chunk)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(worker.Worker, "run", stop_at_the_last_chunk)
+        assert invoke("add", stopped, step).status == 130
+    assert trials_run and not (stopped / f"{table}.parquet").exists()
+    succeed("add", stopped, step)
+    assert sum(trials_run) == sum(unbroken)
+    assert_same_tables(stopped, whole)
+
+
 def test_the_disk_may_fill_at_any_file(unbroken, tmp_path, monkeypatch):
     failed, replace = set(), Path.replace
 

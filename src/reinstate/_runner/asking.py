@@ -44,44 +44,63 @@ def ask(
 
     Of a list of documents, each trial is asked after the one that its column `document` names.
     """
-    return _ask_all(study, title, read, [(trials, variants)])
+    return _ask_all(study, title, read, [[(trials, group)] for group in _in_groups(variants)])
 
 
 def ask_missing(
-    study: Study, title: str, read: Sequence[Document], requests: Sequence[Request], stored: pd.DataFrame | None
+    study: Study, title: str, read: Sequence[Document], shares: Sequence[Request], stored: pd.DataFrame | None
 ) -> Iterator[pd.DataFrame]:
-    """As `ask`, for several requests, leaving out each answer that `stored` holds under a variant's columns."""
-    missing: list[Request] = []
-    for trials, variants in requests:
-        by_need: dict[frozenset[int], list[Variant]] = {}
-        for variant, done in zip(variants, _answered_already(stored, variants), strict=True):
-            if needed := frozenset(trials["trial"]) - done:
-                by_need.setdefault(needed, []).append(variant)
-        missing += [(trials[trials["trial"].isin(needed)], group) for needed, group in by_need.items()]
-    return _ask_all(study, title, read, missing)
+    """As `ask`, leaving out each answer that `stored` holds under a variant's columns.
+
+    Each share of the trials has its own form of every variant. All shares come in one table, so that a stopped run
+    never gives a verdict on some of the pairs.
+    """
+    sets: dict[int, list[Request]] = {}
+    for trials, variants in shares:
+        done = _answered_already(stored, variants)
+        for number, group in enumerate(_in_groups(variants)):
+            sets.setdefault(number, []).extend(_missing(trials, group, done))
+    return _ask_all(study, title, read, list(sets.values()))
 
 
-def _answered_already(stored: pd.DataFrame | None, variants: Sequence[Variant]) -> list[frozenset[int]]:
-    if stored is None or not variants:
-        return [frozenset()] * len(variants)
-    trials = {key: frozenset(rows["trial"]) for key, rows in stored.groupby(list(variants[0].columns))}
-    return [trials.get(tuple(variant.columns.values()), frozenset()) for variant in variants]
+def _in_groups(variants: Sequence[Variant]) -> list[Sequence[Variant]]:
+    return [variants[start : start + _VARIANTS_PER_JOB] for start in range(0, len(variants), _VARIANTS_PER_JOB)]
+
+
+def _answered_already(stored: pd.DataFrame | None, variants: Sequence[Variant]) -> dict[str, frozenset[int]]:
+    """The trials, by the variant's name."""
+    trials = {}
+    if stored is not None and variants:
+        trials = {key: frozenset(rows["trial"]) for key, rows in stored.groupby(list(variants[0].columns))}
+    return {variant.name: trials.get(tuple(variant.columns.values()), frozenset()) for variant in variants}
+
+
+def _missing(trials: pd.DataFrame, variants: Sequence[Variant], done: Mapping[str, frozenset[int]]) -> list[Request]:
+    by_need: dict[frozenset[int], list[Variant]] = {}
+    for variant in variants:
+        if needed := frozenset(trials["trial"]) - done[variant.name]:
+            by_need.setdefault(needed, []).append(variant)
+    return [(trials[trials["trial"].isin(needed)], group) for needed, group in by_need.items()]
 
 
 def _ask_all(
-    study: Study, title: str, read: Document | Sequence[Document] | None, requests: Sequence[Request]
+    study: Study, title: str, read: Document | Sequence[Document] | None, sets: Sequence[Sequence[Request]]
 ) -> Iterator[pd.DataFrame]:
-    sets = []  # each has a job for every text, and its answers are stored together
-    asked = []
-    for trials, variants in requests:
-        parts = split_by_text(read, trials) if isinstance(read, Sequence) else [(read, trials)]
-        for start in range(0, len(variants), _VARIANTS_PER_JOB):
-            group = variants[start : start + _VARIANTS_PER_JOB]
-            sets.append([asking_job(study, document, rows, group) for document, rows in parts])
-            asked.append([(rows, group) for _, rows in parts])
-    for number, results in study.each_set(title, sets):
-        tables = [answered(rows, result, group) for (rows, group), result in zip(asked[number], results, strict=True)]
-        yield pd.concat(tables)
+    """A table for each set of requests, once it is answered in every text."""
+    asked = [
+        [(document, rows, variants) for trials, variants in requests for document, rows in _by_text(read, trials)]
+        for requests in sets
+    ]
+    jobs = [[asking_job(study, *part) for part in parts] for parts in asked]
+    for number, results in study.each_set(title, jobs):
+        parts = zip(asked[number], results, strict=True)
+        yield pd.concat(answered(rows, result, variants) for (_, rows, variants), result in parts)
+
+
+def _by_text(
+    read: Document | Sequence[Document] | None, trials: pd.DataFrame
+) -> Sequence[tuple[Document | None, pd.DataFrame]]:
+    return split_by_text(read, trials) if isinstance(read, Sequence) else [(read, trials)]
 
 
 def split_by_text(documents: Sequence[Document], trials: pd.DataFrame) -> list[tuple[Document, pd.DataFrame]]:

@@ -67,12 +67,12 @@ def _wanted(study: Study, named: Sequence[str], condition: str) -> list[Interven
 def _run(study: Study, title: str, condition: str, wanted: Sequence[Intervention]) -> None:
     trials = all_trials_in(study, condition)
     draws = study.settings.random_directions if any(edit.is_random for edit in wanted) else 1
-    requests = [
+    shares = [
         (hand, [_variant(study, edit, draw if edit.is_random else 0) for edit in wanted])
         for draw, hand in enumerate(_dealt(trials, draws))
     ]
     documents = study.documents("test" if condition == "intact" else "shuffled")
-    for rows in ask_missing(study, title, documents, requests, study.table_if_any("interventions")):
+    for rows in ask_missing(study, title, documents, shares, study.table_if_any("interventions")):
         study.append("interventions", rows[["trial", *_KEYS, "logp_a", "logp_b"]], [*_KEYS, "trial"])
 
 

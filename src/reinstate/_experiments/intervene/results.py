@@ -102,15 +102,14 @@ def find_edit(run: RunFolder, heads: str | None, alpha: float, direction: str = 
 
 
 def excess_by_text(run: RunFolder, heads: str) -> dict[str, Contrast]:
-    """Levelling minus its control, in each of several texts that both cover."""
+    """Levelling minus its control, in each of several texts."""
     key = _Key(heads, main_condition(run), 0, "mean_kept")
     levelled = _edited_pairs(run).get(key)
     control = _edited_pairs(run).get(key._replace(direction=CONTROLS["mean_kept"]))
     if not levelled or not control:
         return {}
     names = pd.unique(levelled["document"])
-    contrasts = {name: _contrast(levelled.where(levelled["document"] == name), control) for name in names}
-    return {name: contrast for name, contrast in contrasts.items() if contrast}
+    return {name: _contrast(levelled.where(levelled["document"] == name), control) for name in names}
 
 
 def summary(run: RunFolder) -> dict[str, Any]:
@@ -156,11 +155,8 @@ def _edited(pairs: Sample, draws: Iterable[pd.DataFrame]) -> Sample:
     return pairs.assign(**scores).where(scores["margin"].notna().to_numpy())
 
 
-def _contrast(after: Sample, before: Sample) -> Contrast | None:
-    """None if they have no pair in common, as when both were stopped half way."""
+def _contrast(after: Sample, before: Sample) -> Contrast:
     shared = after.rows.index.isin(before.rows.index)
-    if not shared.any():
-        return None
     return Contrast(**vars(change_between(after.where(shared), before)), pairs=int(shared.sum()))
 
 
@@ -191,7 +187,7 @@ def _edit_result(
         by_distance=pairs.by_distance(lambda part: _effect(part, unedited)),
         by_text=pairs.by_text(lambda part: _effect(part, unedited)),
         by_draw=by_draw,
-        minus_control={direction: contrast for direction, contrast in contrasts.items() if contrast},
+        minus_control=contrasts,
     )
 
 
@@ -213,13 +209,13 @@ def _best_alpha(keys: list[_Key], edited: Mapping[_Key, Sample], unedited: Sampl
         measures = ["accuracy", "margin"]
         return (edited[key].rows[measures] - choosing[measures]).mean().tolist()
 
-    def testing(key: _Key) -> Sample | None:
-        others = ~edited[key].rows.index.isin(choosing.index) if key in edited else np.zeros(0, bool)
-        return edited[key].where(others) if others.any() else None
+    def testing(key: _Key) -> Sample:
+        return edited[key].where(~edited[key].rows.index.isin(choosing.index))
 
     best = max(keys, key=gain)
-    tested = testing(best) or edited[best]
-    control = testing(best._replace(direction=CONTROLS["temporal"]))
+    tested = testing(best)
+    its_control = best._replace(direction=CONTROLS["temporal"])
+    control = testing(its_control) if its_control in edited else None
     return BestAlpha(
         **vars(_effect(tested, unedited)),
         heads=best.heads,

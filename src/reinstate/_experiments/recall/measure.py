@@ -5,7 +5,8 @@ on the cue's tokens, or on all tokens where there is no cue. Each text has its o
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from reinstate._seeds import stream
 
 _FIRST_TEXTS = 2  # the step ends after these if the model gives no stated value at all
 _DIAL_CUES = 2
+_TABLES = ("recall", "recall_cost", "recall_texts")
 
 
 class Condition(NamedTuple):
@@ -46,19 +48,27 @@ _UNEDITED = Condition("", "unedited")
 
 
 def recall(study: Study) -> None:
-    wanted = study.settings.recall_texts
-    if not STEPS[0].is_done(study):
-        _add_texts(study, range(_FIRST_TEXTS))
-    done = len(study.table("recall_texts"))
-    if done < wanted and completes_the_statement(study.table("recall")):
-        _add_texts(study, range(done, wanted))
+    """The first texts are stored with the rest, so that a stopped run gives no verdict on them alone."""
+    with ExitStack() as resumable:
+        if STEPS[0].is_done(study):
+            tables = {name: study.table(name) for name in _TABLES}
+        else:
+            tables = resumable.enter_context(_measured(study, range(_FIRST_TEXTS)))
+        numbers = range(len(tables["recall_texts"]), study.settings.recall_texts)
+        if numbers and completes_the_statement(tables["recall"]):
+            more = resumable.enter_context(_measured(study, numbers))
+            tables = {name: pd.concat([tables[name], more[name]]) for name in _TABLES}
+        with study.together():
+            for name, table in tables.items():
+                study.write_table(name, table)
 
 
 def nouns_for(tokenizer: Any) -> list[str]:
     return shortest_nouns(lambda nouns: list(map(len, tokenizer(nouns, add_special_tokens=False)["input_ids"])))
 
 
-def _add_texts(study: Study, numbers: range) -> None:
+@contextmanager
+def _measured(study: Study, numbers: range) -> Iterator[dict[str, pd.DataFrame]]:
     texts = _draw(study, numbers)
     reinstating = study.checked_heads(study.table("heads").query("reinstates")["head"])
     groups = [study.top_head, ",".join(reinstating)] if len(reinstating) > 1 else [study.top_head]
@@ -71,18 +81,16 @@ def _add_texts(study: Study, numbers: range) -> None:
     passes = STEPS[0].passes(study.manifest) / study.manifest.settings.recall_texts
     trials = len(_trials(0, groups))
     job = Job("recall", study.source(None), _measure, texts, arguments, passes, trials)
-    with study.all_of("Cueing recall", job) as [result], study.together():
+    with study.all_of("Cueing recall", job) as [result]:
         answers = pd.DataFrame([trial for number in numbers for trial in _trials(number, groups)])
         answers[LOGP] = result["answers"].reshape(-1, VALUES)
         costs = pd.DataFrame([{"text": text, **each._asdict()} for text in numbers for each in _costed(text, groups)])
         costs["loss"] = result["losses"].ravel()
-        tables = {
+        yield {
             "recall": answers.astype({"cue": "Int64", "forged": "Int64"}),
             "recall_cost": costs.astype({"forged": "Int64"}),
             "recall_texts": texts,
         }
-        for name, rows in tables.items():
-            study.write_table(name, pd.concat([study.table(name), rows]) if numbers.start else rows)
 
 
 def _draw(study: Study, numbers: range) -> pd.DataFrame:
