@@ -61,8 +61,17 @@ def test_every_seed_runs_the_study_and_the_seeds_are_pooled(tmp_path):
     for shown in (printed, text_of(page_of(tmp_path), "seeds-1")):
         assert re.search(rf"Top head: TRS\s*{mean:.2f} \(", shown)
         assert "The same head, L1H1, came first with each of the 2 seeds." in shown
-    members = members_of({}, {"seed": [1, 2]}, tmp_path / "new")
+    members = members_of({}, {}, {"seed": [1, 2]}, tmp_path / "new")
     assert all("intervene" in resolve(settings)[0].steps for settings in members.values())
+
+
+def test_a_files_steps_hold_for_seeds_and_the_flags_for_any_series(tmp_path):
+    def steps(given, **varied):
+        return [each["steps"] for each in members_of({"steps": ["sweep"]}, given, varied, tmp_path).values()]
+
+    assert steps({}, seed=[1, 2]) == [["sweep"]] * 2
+    assert steps({}, max_tokens=[600, 900]) == [["localize"]] * 2
+    assert steps({"steps": ["all"]}, max_tokens=[600, 900]) == [["all"]] * 2
 
 
 def test_checkpoints_keep_their_order(tmp_path, planted):
@@ -98,7 +107,7 @@ def test_a_fault_in_any_run_is_refused_before_the_first_starts(tmp_path, monkeyp
 
 def test_every_checkpoint_gets_a_folder_of_its_own():
     models = ["org/m@step1", "org/m@refs/step1", "a/final", "b/Final/", ".."]
-    folders = list(members_of({}, {"model": models}, Path("out")))
+    folders = list(members_of({}, {}, {"model": models}, Path("out")))
     assert [folder.name for folder in folders[:2]] == ["m-step1", "m-refs-step1"]
     assert len({folder.name.lower() for folder in folders}) == len(models)
     assert all(folder.resolve().parent == Path("out").resolve() for folder in folders)

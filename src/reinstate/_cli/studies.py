@@ -161,9 +161,7 @@ def series(
     from reinstate._tools.series import members_of, plan_all
 
     from_file, notes = read_study_file(study_file)
-    if len(seeds or ()) < 2:
-        from_file.pop("steps", None)  # as for `localize`
-    members = members_of(from_file | given, {"model": models, "max_tokens": lengths, "seed": seeds}, out)
+    members = members_of(from_file, given, {"model": models, "max_tokens": lengths, "seed": seeds}, out)
     page = out / "report.html"
     check_page(page, named_by_user=False)
     plans = plan_all(members, notes)

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 Members = dict[Path, dict[str, Any]]  # each run's folder and settings, in the series' order
 
 
-def members_of(given: Mapping[str, Any], repeatable: Mapping[str, Sequence[Any] | None], out: Path) -> Members:
+def members_of(
+    from_file: Mapping[str, Any], given: Mapping[str, Any], repeatable: Mapping[str, Sequence[Any] | None], out: Path
+) -> Members:
     """`repeatable` holds the values of each flag that a series can vary. Refuses what can be refused without torch."""
     flags = {name: values for name, values in repeatable.items() if values}
     varied = [name for name, values in flags.items() if len(values) > 1]
@@ -29,9 +31,9 @@ def members_of(given: Mapping[str, Any], repeatable: Mapping[str, Sequence[Any] 
         raise InputError(f"--{name.replace('_', '-')} {repeated[0]} is given twice. Give each once.")
     if RunFolder(out).exists:
         raise InputError(f"{out} holds a run, and a series needs a folder to keep its runs in. Choose another --out.")
-    shared = {**given, **{flag: first for flag, (first, *_) in flags.items()}}
-    if name != "seed":  # seeds repeat the whole study
-        shared.setdefault("steps", ["localize"])
+    # Seeds repeat the whole study. Otherwise a file's steps are set aside, as for `localize`.
+    own_steps = {} if name == "seed" else {"steps": ["localize"]}
+    shared = {**from_file, **own_steps, **given, **{flag: first for flag, (first, *_) in flags.items()}}
     if name == "model":
         folders = {model: _folder_name(model, values) for model in values}
     elif name == "max_tokens":
