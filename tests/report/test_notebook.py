@@ -1,6 +1,8 @@
 """A run as a notebook shows it, and its charts in the user's hands."""
 
 import base64
+import shlex
+import shutil
 
 import lxml.etree
 import lxml.html
@@ -32,8 +34,18 @@ def test_the_report_opens_with_behaviour_the_head_and_its_removal(study, run):
 def test_a_run_shows_its_findings_and_keeps_names_as_text(study, run):
     page, expected = lxml.html.fromstring(run._repr_html_()), answers(study)
     assert run.to_frame()["answer"].to_dict() == {key: finding.answer for key, finding in expected.items()}
-    assert all(each.answer + each.evidence in page.text_content() for each in expected.values())
+    assert all(each.answer + each.evidence.replace("`", "") in page.text_content() for each in expected.values())
     assert HOSTILE in page.text_content() and not page.xpath("//script | //img")
+
+
+def test_a_command_in_a_finding_is_shown_as_it_is_typed(study, tmp_path):
+    folder = shutil.copytree(study.path, tmp_path / "it's `<img>`")
+    without_controls = study.table("interventions").query("direction == 'temporal'")
+    without_controls.to_parquet(folder / "interventions.parquet")
+    page = lxml.html.fromstring(reinstate.Run(folder)._repr_html_())
+    commands = [shlex.split(code.text_content())[:3] for code in page.iter("code")]
+    assert ["reinstate", "intervene", str(folder)] in commands
+    assert not page.xpath("//img")
 
 
 def test_a_run_follows_what_is_added_to_its_folder(tmp_path):

@@ -20,7 +20,8 @@ def test_it_opens_with_the_findings_and_ends_with_the_command(browser, study):
     with visiting(browser, study.path / "report.html") as visit:
         page = visit.page
         assert page.locator("main section").first.get_attribute("id") == "findings"
-        assert page.locator("#findings dd").all_text_contents() == [each.text for each in findings(study)]
+        shown = page.locator("#findings dd").all_text_contents()
+        assert shown == [each.text.replace("`", "") for each in findings(study)]
         assert page.locator("main pre").last.text_content() == f"reinstate run --model {HOSTILE}"
         assert page.locator("#missing .step").all_text_contents() == ["Cued recall", "What the code counts"]
         assert page.text_content("h1") == HOSTILE

@@ -31,6 +31,8 @@ VERDICTS = {"yes": "Yes", "no": "No", "unclear": "Unclear", "untested": "Not tes
 
 # Anchored in a tag, which a user's text can never open.
 _SVG_IDS = re.compile(r'<(?:clipPath|linearGradient) id="|<[^<>]* (?:fill|clip-path)="url\(#')
+# A finding puts a command between backticks. Any backtick in the name of a folder is inside the shell's quotes.
+_COMMAND = re.compile(r"""`(reinstate (?:'[^']*'|"'"|[^`'])*)`""")
 RECORD = ".written.json"
 _DOWNLOADS = {"pdf": "application/pdf", "csv": "text/csv"}
 _LARGEST_DOWNLOAD = 200_000  # bytes; with thousands of heads, larger files would double the page
@@ -82,6 +84,11 @@ def link(target: Path, page: Path) -> str | None:
     return quote(os.fsencode(os.path.relpath(target.resolve(), page.parent.resolve())))
 
 
+def _with_commands(text: str) -> Markup:
+    parts = _COMMAND.split(text)  # every second is a command
+    return Markup().join(Markup("<code>%s</code>") % part if k % 2 else part for k, part in enumerate(parts))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -92,6 +99,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"signature": Markup(SIGNATURE), "verdicts": VERDICTS}
+    environment.filters["with_commands"] = _with_commands
     environment.tests["figure"] = lambda part: isinstance(part, Figure)
     environment.tests["table"] = lambda part: isinstance(part, Table)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
