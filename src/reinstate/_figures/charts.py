@@ -58,6 +58,7 @@ CONFIG: Spec = {
     "concat": {"spacing": 16},
     "title": {"fontSize": 12, "anchor": "start", "frame": "group", "color": INK, "offset": 8, "subtitleColor": GREY},
     "axis": _TEXT | {"grid": False, "domainColor": GREY, "tickColor": GREY, "titlePadding": 7, "labelLimit": 160},
+    "axisX": {"labelSeparation": 5},
     "legend": _TEXT | {"orient": "bottom", "labelLimit": 520, "symbolOpacity": 1, "symbolSize": 60, "offset": 12},
     "text": {"fontSize": 11, "color": INK},
 }

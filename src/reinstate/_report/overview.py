@@ -42,7 +42,7 @@ def _behaviour(run: RunFolder) -> Panel | None:
     unit = run.manifest.unit()
     distances = data["median_distance"]
     rows = with_tips(data.assign(series="Unedited"), [f"About {apart:,.0f} {unit} apart" for apart in distances])
-    x = charts.logarithmic("median_distance", f"Distance ({unit})", distances, most_ticks=4)
+    x = charts.logarithmic("median_distance", f"Distance ({unit})", distances, most_ticks=3)
     subtitle = f"{result.accuracy.value:.2f} on {count(result.pairs, 'pair')}"
     text = "the shuffled text" if main_condition(run) == "shuffled" else "the text"
     caption = f"The model is asked which of two passages of {text} came first, at several distances."

@@ -164,7 +164,7 @@ def _removal(edits: list[EditResult]) -> Figure | None:
         return None
     data = _effects(edits)
     labels = [
-        f"{name_heads(heads)}: {_DIRECTIONS[direction]}{', shuffled text' if condition == 'shuffled' else ''}"
+        f"{_short_name(heads)}: {_DIRECTIONS[direction]}{', shuffled text' if condition == 'shuffled' else ''}"
         for heads, direction, condition in data[["heads", "direction", "condition"]].itertuples(index=False)
     ]
     # Two long lists of heads can have the same short name.
@@ -182,6 +182,12 @@ def _removal(edits: list[EditResult]) -> Figure | None:
     if "other_tokens" in set(data["direction"]):
         caption += " “Other tokens” edits the rest of the question and not the segments."
     return Figure("removal-controls", "Removal beside its controls", caption, data, charts.side_by_side(panels))
+
+
+def _short_name(heads: str) -> str:
+    """An axis has room for two names."""
+    names = heads.split(",")
+    return name_heads(names) if len(names) <= 2 else f"{len(names):,} heads together"
 
 
 def _table(edits: list[EditResult]) -> Table:
