@@ -55,9 +55,9 @@ def ask_missing(
     Each share of the trials has its own form of every variant. All shares come in one table, so that a stopped run
     never gives a verdict on some of the pairs.
     """
+    done = _answered_already(stored, [variant for _, variants in shares for variant in variants])
     sets: dict[int, list[Request]] = {}
     for trials, variants in shares:
-        done = _answered_already(stored, variants)
         for number, group in enumerate(_in_groups(variants)):
             sets.setdefault(number, []).extend(_missing(trials, group, done))
     return _ask_all(study, title, read, list(sets.values()))

@@ -28,7 +28,7 @@ from reinstate._seeds import stream
 
 _FIRST_TEXTS = 2  # the step ends after these if the model gives no stated value at all
 _DIAL_CUES = 2
-_TABLES = ("recall", "recall_cost", "recall_texts")
+_TABLES = [file.removesuffix(".parquet") for file in STEPS[0].files]
 
 
 class Condition(NamedTuple):
@@ -49,8 +49,9 @@ _UNEDITED = Condition("", "unedited")
 
 def recall(study: Study) -> None:
     """The first texts are stored with the rest, so that a stopped run gives no verdict on them alone."""
+    has_run = STEPS[0].is_done(study)
     with ExitStack() as resumable:
-        if STEPS[0].is_done(study):
+        if has_run:
             tables = {name: study.table(name) for name in _TABLES}
         else:
             tables = resumable.enter_context(_measured(study, range(_FIRST_TEXTS)))
@@ -58,6 +59,8 @@ def recall(study: Study) -> None:
         if numbers and completes_the_statement(tables["recall"]):
             more = resumable.enter_context(_measured(study, numbers))
             tables = {name: pd.concat([tables[name], more[name]]) for name in _TABLES}
+        elif has_run:
+            return
         with study.together():
             for name, table in tables.items():
                 study.write_table(name, table)
