@@ -19,7 +19,7 @@ def report(engine, context):
         return [step_seconds(engine, prefix, workload, replies) for replies in REPLIES]
 
     rows = {"by default": steps()}
-    print(f"  its steps are {'' if engine.replays else 'not '}replayed")
+    print(f"  replayed for {[replies for replies in REPLIES if engine.captures.get(replies)]} replies")
     engine.replays = False
     rows["ordinary passes"] = steps()
     rows["limit"] = decode_limits(engine, prefix.nbytes, prefix.recurrent.nbytes).values()
