@@ -8,8 +8,10 @@ from samples import story
 import reinstate
 from reinstate._engine import decoding
 from reinstate._engine.decoding import Decoding, check, generate, replayed
+from reinstate._engine.decoding.plain import PlainSteps
 from reinstate._engine.engine import Engine
 from reinstate._engine.kernels import operators, plain
+from reinstate._engine.passes import Batch
 
 PREFIX = list(range(50, 90))
 PROMPTS = [list(range(100 + 9 * row, 103 + 9 * row + row % 4)) for row in range(7)]
@@ -111,6 +113,26 @@ def test_a_router_that_rounding_flips_does_not_keep_a_mixture_from_replaying(dev
     monkeypatch.setattr(router, "forward", flipping)
     with engine.attached(prefix):
         assert check.replays_alike(engine, prefix)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
+def test_a_mixture_in_half_precision_has_the_logits_of_ordinary_passes_in_slots(family, device):
+    engine = Engine(tiny_model(family).to(device, torch.bfloat16))
+    prefix = engine.read(PREFIX)
+    rows = list(range(len(PROMPTS)))
+
+    def logits(kind):
+        steps = kind(engine, prefix, [], len(rows))
+        steps.begin(Batch(rows, [prompt[:3] for prompt in PROMPTS], prefix.length))
+        return torch.cat([steps.step({row: 7 * row + step for row in rows}) for step in range(5)]).float()
+
+    with engine.attached(prefix):
+        assert check.replays_alike(engine, prefix)
+        found = logits(replayed.ReplayedSteps)
+        expected = logits(PlainSteps)
+    errors = (found - expected).norm(dim=1) / expected.norm(dim=1)
+    assert errors.median() < 0.05  # rounding flips a router in a few rows
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import reinstate
-from reinstate._engine import attention, devices, host, patches, readout
+from reinstate._engine import attention, devices, host, norms, readout
 from reinstate._engine.engine import Engine
 from reinstate._engine.hooks import Gains
 from reinstate._engine.kernels import operators, plain
@@ -256,7 +256,7 @@ def test_weights_in_host_memory_give_the_same_answers(tmp_path):
 
 def test_norms_are_fused_unless_they_are_patched(monkeypatch):
     lm, stock, fused = reinstate.LanguageModel(tiny_model("llama").cuda(), tokenizer()), LlamaRMSNorm.forward, []
-    monkeypatch.setattr(patches, "rms_norm", lambda *given: fused.append(1) or torch.nn.functional.rms_norm(*given))
+    monkeypatch.setattr(norms, "rms_norm", lambda *given: fused.append(1) or torch.nn.functional.rms_norm(*given))
     assert gap(lm, lm.model) < 1e-3
     assert fused
     patched = functools.wraps(stock)(lambda norm, hidden: stock(norm, hidden) / (1 + (hidden.shape[1] > 2)))

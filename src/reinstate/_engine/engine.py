@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from reinstate._engine import budget, patches, rope
+from reinstate._engine import budget, norms, patches, rope
 from reinstate._engine.batching import Batcher, Group, Load, Variants, common_opening, even_share, groups_of
 from reinstate._engine.callers_hooks import CallersHook, has_hooks, only_watching
 from reinstate._engine.hooks import Gains
@@ -66,7 +66,7 @@ class Engine:
         self.bytes_per_token = budget.working_bytes_per_token(self.config, self.shapes[0].dtype)
         self.replays: bool | None = None  # whether steps of decoding can be replayed; None until that is tried
         self.captures: dict[int, bool] = {}  # whether a graph can hold such a step, by its number of slots
-        self._norms = patches.plain_norms(model)
+        self._norms = norms.fusable(model)
         self._batcher = Batcher(self.shapes)
         self._readout = Readout(model, self.layout)
 
@@ -235,7 +235,7 @@ class Engine:
             stack.enter_context(patches.torch_defaults())
             stack.enter_context(patches.running_with(self.model, IMPLEMENTATION))
             stack.enter_context(rope.adjusted(self.rotary, prefix.rope, horizon))
-            stack.enter_context(patches.fusing(self._norms))
+            stack.enter_context(norms.fusing(self._norms))
             stack.enter_context(only_watching(self.watching_hooks))
             yield
 

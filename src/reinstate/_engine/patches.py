@@ -1,16 +1,13 @@
 """Temporary changes to a stock model and to torch's settings. Each is undone on leaving."""
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import rms_norm
 from torch.utils._pytree import tree_map_only
-from transformers.integrations import hub_kernels
+from transformers.integrations import hub_kernels, moe
 
 _ABSENT = object()
 
@@ -77,6 +74,14 @@ def _optional_kernels_where_they_suit(model: nn.Module) -> AbstractContextManage
     return replaced(hub_kernels, "is_torchdynamo_exporting", lambda: not suit or torch.is_grad_enabled())
 
 
+def free_launches() -> AbstractContextManager[None]:
+    """For passes that a graph replays, where a launch costs nothing, as in compiled code.
+
+    Otherwise transformers saves launches in a mixture by copying an expert's weights for each token.
+    """
+    return replaced(moe, "is_torchdynamo_compiling", lambda: True)
+
+
 def _require_grad(parameter: Tensor) -> None:
     with torch.inference_mode(parameter.is_inference()):  # torch refuses otherwise, for a model built in that mode
         parameter.requires_grad_(True)
@@ -89,41 +94,6 @@ def computation(module: nn.Module) -> Callable[..., Any]:
 def computing(module: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
     """Replaces what a module computes, inside accelerate's wrapper, which brings offloaded weights in."""
     return replaced(module, "_old_forward" if hasattr(module, "_hf_hook") else "forward", forward)
-
-
-def plain_norms(model: nn.Module) -> list[nn.Module]:
-    """The model's RMS norms on a GPU that compute the textbook formula, for which torch has one kernel."""
-
-    def is_plain(module: Any) -> bool:
-        weight = getattr(module, "weight", None)
-        epsilon = getattr(module, "variance_epsilon", None)
-        if not (isinstance(epsilon, float) and isinstance(weight, Tensor) and weight.is_cuda and weight.ndim == 1):
-            return False
-        if len(inspect.signature(type(module).forward).parameters) != 2:  # it takes a gate too
-            return False
-        sample = torch.linspace(-1, 2, 2 * len(weight), device=weight.device).view(1, 2, -1).to(weight.dtype)
-        expected = rms_norm(sample, weight.shape, weight, epsilon)
-        return torch.allclose(computation(module)(sample).to(weight.dtype), expected, rtol=0.02, atol=1e-4)
-
-    return [module for module in model.modules() if type(module).__name__.endswith("RMSNorm") and is_plain(module)]
-
-
-@contextmanager
-def fusing(norms: Sequence[nn.Module]) -> Iterator[None]:
-    """Runs these norms as one kernel each, except any that a researcher has patched."""
-
-    def fused(module: Any, original: Callable[..., Tensor], hidden: Tensor) -> Tensor:
-        if hidden.dtype != module.weight.dtype:
-            return original(hidden)
-        return rms_norm(hidden, module.weight.shape, module.weight, module.variance_epsilon)
-
-    with ExitStack() as stack:
-        for norm in norms:
-            original = computation(norm)
-            # A patch may copy the name of the function that it wraps, but not its globals.
-            if getattr(original, "__globals__", {}).get("__name__") == type(norm).__module__:
-                stack.enter_context(computing(norm, partial(fused, norm, original)))
-        yield
 
 
 def cloned(output: Any) -> Any:

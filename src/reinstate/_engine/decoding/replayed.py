@@ -90,7 +90,8 @@ class ReplayedSteps:
         slots = _Slots(self._stores, torch.arange(len(tokens), device=tokens.device), lengths, positions)
         state = _Step(self._prefix, self._batch, hooks, slots=slots)
         # No one length holds for all slots. A model that still uses it gets logits of NaN, which `check` notices.
-        with patches.replaced(self.recurrent, "get_seq_length", lambda *_, **__: self._no_length):
+        no_length = patches.replaced(self.recurrent, "get_seq_length", lambda *_, **__: self._no_length)
+        with no_length, patches.free_launches():
             return self._engine.step(state, tokens[:, None], positions[:, None], self.recurrent)
 
     def _replay(self) -> Tensor:
