@@ -180,7 +180,7 @@ def test_wide_heads_attend_to_a_long_prefix_in_parts(dtype):
 
 
 @pytest.mark.parametrize(
-    "family", ["gemma4_text", "gpt_oss", "llama4_text", "deepseek_v2", "qwen3_5_text", "nemotron_h"]
+    "family", ["gemma3_text", "gemma4_text", "gpt_oss", "llama4_text", "deepseek_v2", "qwen3_5_text", "nemotron_h"]
 )
 def test_each_kind_of_model_in_bf16_follows_fp32(family, tmp_path):
     model = tiny_model(family)
