@@ -14,8 +14,10 @@ import pytest
 from simulated_runs import TOP, add_heads, add_readout, edit, levelled, new_run
 from stats.simulate import add_clock, draw_pairs, log_probabilities, noise_document, segment_effects, trials_table
 
+from reinstate._experiments.origin import findings as origin
 from reinstate._experiments.sweep import measure as sweep
 from reinstate._heads import in_model_order
+from reinstate._run.folder import RunFolder
 from reinstate._stats import localization
 
 SEEDS = int(os.environ.get("REINSTATE_SEEDS", 20))
@@ -213,6 +215,31 @@ KEYS += ("no_rope", "no_rope_retrieval", "random_init", "random_init_retrieval")
 def test_heads_and_their_origin(trained, repeated, truths, tmp_path):
     expected = dict(zip(KEYS, truths.split(), strict=True)) | {"reinstatement": "YES"}
     check(with_repeats(trained, repeated), ["localize", "origin"], expected, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("trained", "repeated", "stored"),
+    [
+        (CLOCK, CLOCK, "L1H1 still stores order"),
+        (CLOCK, {}, "L1H1 no longer stores order"),
+        ({(1, 1): (4, BOTH)}, CLOCK, "With RoPE off, L1H1 stores order"),
+        ({(1, 1): (4, BOTH)}, {}, "no order along the direction fitted at encoding"),
+    ],
+    ids=["kept", "lost", "gained", "never there"],
+)
+def test_an_answer_without_rope_implies_only_what_was_shown_with_it(trained, repeated, stored, tmp_path):
+    run = with_repeats(trained, repeated)(tmp_path, np.random.default_rng(0))
+    assert run.top_head == "L1H1"
+    assert stored in {finding.key: finding.text for finding in origin.findings(run)}["no_rope"]
+
+
+def test_a_head_that_never_found_the_source_is_not_said_to_have_stopped(tmp_path):
+    run = with_repeats(CLOCK, CLOCK)(tmp_path, np.random.default_rng(0))
+    for folder in (run, RunFolder(tmp_path / "no-rope")):
+        heads = folder.table("heads")
+        folder.write_table("heads", heads.assign(attention_mass=heads["uniform_mass"]))
+    text = {finding.key: finding.text for finding in origin.findings(run)}["no_rope_retrieval"]
+    assert "L1H1 does not find a segment's source" in text
 
 
 def test_a_head_that_only_inherits_order_does_not_reinstate(tmp_path):

@@ -55,12 +55,14 @@ def _answer(run: RunFolder, variant: str, phase: str) -> Answer:
     # The threshold alone lets the best of many heads through in 5% of runs, twice as often as any other false yes.
     is_sure = weak_tau_interval(heads[OWN_TAU[phase]].max(), info).among(len(heads)).above()
     if passing and is_sure and original:
-        return "yes", f"{opening}, {original.head} still {_VERBS[phase]} order.", evidence
+        subject = f"{original.head} still" if _had_order(run, original.head, phase) else original.head
+        return "yes", f"{opening}, {subject} {_VERBS[phase]} order.", evidence
     if passing and is_sure:
         verb = _VERBS[phase] if passing == 1 else _VERBS[phase].removesuffix("s")
         return "yes", f"{opening}, {passing:,} of {searched} {verb} order.", evidence
     if original and not _had_order(run, original.head, phase):
-        return "untested", f"With RoPE, {original.head} showed no order at {phase}, so it had none to lose.", evidence
+        absent = f"With RoPE, {original.head} showed no order along the direction fitted at {phase}"
+        return "untested", f"{absent}, so it had none to lose there.", evidence
     subject = f"{original.head} no longer" if original else "no head"
     return _absent_or_unclear(heads, info, phase, opening, subject, evidence)
 
@@ -76,7 +78,7 @@ def _strongest(heads: pd.DataFrame, info: LocalizationInfo, phase: str) -> str:
 
 def _source_not_found(heads: pd.DataFrame, opening: str, one_head: bool, evidence: str) -> Answer:
     best = heads["attention_mass"].idxmax()
-    subject = f"{best} no longer finds" if one_head else "no head finds"
+    subject = f"{best} does not find" if one_head else "no head finds"
     evidence += (
         f" {best} puts {share(heads.loc[best, 'attention_mass'])} of its attention on the source, where uniform "
         f"attention would put {share(heads.loc[best, 'uniform_mass'])}."
