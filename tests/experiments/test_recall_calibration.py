@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 
 from reinstate._experiments.clock import findings as clock_findings
-from reinstate._experiments.clock.results import clock_of
+from reinstate._experiments.clock.results import Clock, clock_of
 from reinstate._experiments.recall import findings as recall_findings
 from reinstate._experiments.recall.measure import _costed, _trials
 from reinstate._experiments.recall.results import LOGP, NEGLIGIBLE_NATS, recall_of
+from reinstate._stats.intervals import Estimate
 
 SEEDS = int(os.environ.get("REINSTATE_SEEDS", "40"))
 MOST_WRONG = 0.05 * SEEDS + 2 * (0.05 * SEEDS) ** 0.5  # a rate of 5%, and its sampling error
@@ -86,3 +87,15 @@ def test_a_clocks_shape_and_large_departures_are_found(name, shape):
     verdicts = clock_verdicts(0, 0.4, shape)
     assert verdicts.pop("fit") == name
     assert set(verdicts.values()) == {"yes"}
+
+
+@pytest.mark.parametrize("advances", [True, False])
+def test_a_code_that_advances_is_not_said_to_stand_still_where_its_rise_is_in_doubt(advances):
+    tau = Estimate(0.12, 0.02 if advances else -0.02, 0.23)
+    fits = dict.fromkeys(("linear", "sqrt", "log"), Estimate(0, -0.4, 0.4))
+    found = Clock(texts=6, tokens=512, tau=tau, fits=fits, best_fit=None, speed={}, setback={}, twice=None)
+    clock, speed, reset, _ = clock_findings.findings_of(found)
+    assert (clock.verdict == "yes") == advances
+    for finding in (speed, reset):
+        assert finding.verdict == "untested"
+        assert ("not shown to advance" in finding.text) != advances

@@ -23,8 +23,6 @@ NAMES = {
     "log": "the logarithm of the token count",
 }
 
-_NO_CLOCK: Answer = ("untested", "The code was not shown to advance in these texts, so this could not be tested.", "")
-
 
 class _Departure(NamedTuple):
     verdict: Decision
@@ -67,9 +65,17 @@ def _advances(found: Clock) -> Answer:
     return verdict, f"The code advances with position, and {shape}.", evidence
 
 
+def _untested(found: Clock) -> Answer:
+    """A speed and a setback are shares of a rise, which can be in doubt even where the code advances."""
+    reason = "The code was not shown to advance in these texts"
+    if found.tau.above():
+        reason = "The code advances, but its rise is too uncertain to measure against"
+    return "untested", f"{reason}, so this could not be tested.", ""
+
+
 def _speed(found: Clock) -> Answer:
     if not found.tau.above() or not found.speed:
-        return _NO_CLOCK
+        return _untested(found)
     verdict, clear, advice = _departure(found.speed, 1, found.texts, either_way=True)
     if verdict == "yes":
         paces = [f"{'faster' if found.speed[kind].value > 1 else 'slower'} on {NAMES[kind]}" for kind in clear]
@@ -84,7 +90,7 @@ def _speed(found: Clock) -> Answer:
 
 def _reset(found: Clock) -> Answer:
     if not found.tau.above() or not found.setback:
-        return _NO_CLOCK
+        return _untested(found)
     verdict, clear, advice = _departure(found.setback, 0, found.texts, either_way=False)
     if verdict == "yes":
         sizes = [f"by {found.setback[kind].value:.0%} after {NAMES[kind]}" for kind in clear]
