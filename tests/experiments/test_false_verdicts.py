@@ -11,10 +11,9 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 import pytest
-from simulated_runs import TOP, add_heads, add_readout, edit, levelled, new_run
+from simulated_runs import TOP, add_heads, add_readout, answers, edit, levelled, new_run
 from stats.simulate import add_clock, draw_pairs, log_probabilities, noise_document, segment_effects, trials_table
 
-from reinstate._experiments.origin import findings as origin
 from reinstate._experiments.sweep import measure as sweep
 from reinstate._heads import in_model_order
 from reinstate._run.folder import RunFolder
@@ -230,7 +229,7 @@ def test_heads_and_their_origin(trained, repeated, truths, tmp_path):
 def test_an_answer_without_rope_implies_only_what_was_shown_with_it(trained, repeated, stored, tmp_path):
     run = with_repeats(trained, repeated)(tmp_path, np.random.default_rng(0))
     assert run.top_head == "L1H1"
-    assert stored in {finding.key: finding.text for finding in origin.findings(run)}["no_rope"]
+    assert stored in answers(run)["no_rope"].text
 
 
 def test_a_head_that_never_found_the_source_is_not_said_to_have_stopped(tmp_path):
@@ -238,7 +237,7 @@ def test_a_head_that_never_found_the_source_is_not_said_to_have_stopped(tmp_path
     for folder in (run, RunFolder(tmp_path / "no-rope")):
         heads = folder.table("heads")
         folder.write_table("heads", heads.assign(attention_mass=heads["uniform_mass"]))
-    text = {finding.key: finding.text for finding in origin.findings(run)}["no_rope_retrieval"]
+    text = answers(run)["no_rope_retrieval"].text
     assert "L1H1 does not find a segment's source" in text
 
 
